@@ -39,7 +39,7 @@ class Document:
     def __init__(self, data: Any, name: str | None = None, source: bytes = b"") -> None:
         self.data = data
         self.name = name
-        self._source = source
+        self.source = source
 
     def beside(self, path: str) -> Path:
         """A path that this file names, which starts from the file's own folder."""
@@ -87,7 +87,7 @@ class Document:
     def _tree(self) -> Any:
         # Lines are wanted only for mistakes, so loading doesn't pay for them.
         try:
-            trees = list(yaml.compose_all(self._source, Parser))
+            trees = list(yaml.compose_all(self.source, Parser))
         except yaml.YAMLError:  # JSON that is not YAML
             return None
         return next((tree for tree in trees if tree.value), None)

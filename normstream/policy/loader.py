@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from normstream.policy.accents import refuse_split_accents
 from normstream.policy.dialects import agentcontract, enforra, guardian_angel
 from normstream.policy.dialects.agentcontract import Surroundings
 from normstream.policy.dialects.translation import Translation
@@ -41,6 +42,11 @@ class _Loader:
         if not isinstance(data, Mapping):
             message = f"a policy is a mapping that starts 'normstream: 1', not {show_value(data)}"
             raise document.error(message, *at)
+        if "cases" in data:
+            message = "these are test cases, not a policy; run them with `normstream test`"
+            raise document.error(message, *at, "cases")
+        if not at:
+            refuse_split_accents(document)
         translation = self._translate(document, data, at)
         native = translation.native if translation else dict(data)
         origin = translation.origin if translation else Origin(document, prefix=at)

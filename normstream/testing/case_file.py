@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from normstream.policy.accents import refuse_split_accents
 from normstream.policy.dialects.enforra import EnforraDecision
 from normstream.policy.document import Document
 from normstream.schemas.decision import Verdict
@@ -121,6 +122,7 @@ def has_cases(document: Document) -> bool:
 
 
 def read_cases(document: Document) -> CaseFile | EnforraCaseFile:
+    refuse_split_accents(document)
     if has_cases(document) and "version" in document.data:
         return document.validate(EnforraCaseFile, document.data)
     return document.validate(CaseFile, document.data)

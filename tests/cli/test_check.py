@@ -64,3 +64,9 @@ def test_a_missing_extra_is_an_error_unless_the_policy_is_decided_elsewhere(tmp_
     result = run("check", path)
     assert (result.exit_code, "normstream[semantic]" in result.stderr) == (2, True)
     assert run("check", "--no-extras", path).exit_code == 0
+
+
+def test_a_file_of_cases_is_not_taken_for_a_broken_policy(tmp_path):
+    result = run("check", write(tmp_path, "policy: p.yaml\ncases: []"))
+    assert (result.exit_code, result.stderr.count("error:")) == (2, 1)
+    assert "run them with `normstream test`" in result.stderr

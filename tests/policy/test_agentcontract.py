@@ -186,6 +186,30 @@ on_violation: {default: warn, shape: rollback, quick: halt_and_alert}"""),
     assert [(f.rule, f.action) for f in stopped.findings] == [("shape", "block"), ("quick", "halt")]
 
 
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ("{type: string}", '"yes"', ["yes", "12", "{}", ""]),
+        ("{type: string, minLength: 3, maxLength: 3}", '"yes"', ["yes", '"y"']),
+        ("{type: [string, object]}", '"yes"', ["yes"]),
+        ("{enum: [spam, ham]}", '"ham"', ["ham", '"egg"']),
+        ("{pattern: '^y'}", '"yes"', ["yes", '"no"']),
+        ("{$ref: '#/$defs/s', $defs: {s: {type: string}}}", '"yes"', ["yes", "1"]),
+        ("{}", "null", ["yes"]),
+    ],
+)
+def test_a_schema_assert_takes_only_json(contract, schema, good, bad):
+    s = Scenario(contract(f"assert: [{{name: a, type: schema, schema: {schema}}}]"))
+    assert s.message("bot", good).allowed
+    assert [text for text in bad if s.message("bot", text).allowed] == []
+
+
+def test_prose_under_a_string_schema_gets_the_asserts_own_action(contract):
+    text = "assert: [{name: a, type: schema, schema: {type: string}}]\non_violation: {a: warn}"
+    [finding] = Scenario(contract(text)).message("bot", "yes").findings
+    assert (finding.rule, finding.action) == ("a (JSON)", "warn")
+
+
 class ShoutingSettings(NormSettings):
     most: int
 

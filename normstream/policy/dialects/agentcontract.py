@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from normstream.policy.accents import refuse_split_accents
 from normstream.policy.dialects.contract_file import (
     Assertion,
     ContractFile,
@@ -95,7 +96,7 @@ def translate(
         raise PolicyError([_needs_judge(clause, around) for clause in unjudged])
     settings = {"default": "allow", "version": file.version, "description": file.description}
     translation = Translation(document, "AgentContract", at, **settings)
-    for clause in clauses:
+    for clause in _demanding_json(clauses):
         norm = clause.norm | {"then": clause.action}
         if norm["use"] == "contract":
             norm["of"] = file.agent if around.included else None
@@ -107,6 +108,20 @@ def translate(
         norm["name"] = f"{file.agent}: {clause.name}" if taken else clause.name
         translation.add("norms", norm, clause.document, clause.at)
     return translation
+
+
+def _demanding_json(clauses: list[_Clause]) -> Iterator[_Clause]:
+    """AgentContract parses the output first, where the `schema` norm takes prose as a string."""
+    for clause in clauses:
+        if clause.norm["use"] != "schema":
+            yield clause
+            continue
+        schema = clause.norm["schema"]
+        if schema.get("type") == "string":  # the norm would check the text with its quotes
+            schema = schema | {"type": ["string"]}
+        yield replace(clause, norm=clause.norm | {"schema": schema})
+        if "string" in str(schema.get("type", "string")):
+            yield replace(clause, name=f"{clause.name} (JSON)", norm=clause.norm | {"schema": {}})
 
 
 def _needs_judge(clause: _Clause, around: Surroundings) -> Problem:
@@ -128,6 +143,7 @@ def _with_inherited(
         if path in heirs or len(heirs) >= MAX_ANCESTORS:
             message = f"contracts extend each other in a cycle, or over {MAX_ANCESTORS} deep"
             raise document.error(message, *at, "extends")
+        refuse_split_accents(parent)
         parent_file = parent.validate(ContractFile, parent.data)
         inherited = _with_inherited(parent_file, parent, (), [*heirs, path])
     own = list(_clauses(file, document, at))
