@@ -18,7 +18,6 @@ from normstream.audit.history import (
 )
 from normstream.audit.past import Past
 from normstream.audit.rerun import Rerun
-from normstream.audit.spilling import scratch_database
 from normstream.audit.weighing import Weigher
 from normstream.engine.compiled import CompiledPolicy
 from normstream.engine.ports import Entry, Output, Ruling
@@ -38,7 +37,8 @@ from normstream.streams.policies import PolicySource, open_policy
 if TYPE_CHECKING:
     from normstream.judges.answering import Handler
 
-_SPILL_EVERY = 256
+_ROOM = 32 << 20  # bytes of memory for the engines' state
+_SHELVE_EVERY = 256
 _PATIENCE = 120.0  # seconds for a model's answer, since no agent waits for it
 _CUT_SHORT = ("cancelled", "overloaded", "state-full")
 _TICK = records.Tick()
@@ -72,11 +72,10 @@ class Backtester:
         handlers: Mapping[str, "Handler"] | None = None,
     ) -> None:
         self._archive, self._partitions, self._replays = archive, partitions, replays
-        self._database = database = scratch_database()
         numbers = partitions_of(archive) if partitions is None else partitions
-        self._engines = {n: Rerun(n, policy, database, 1 / len(numbers)) for n in numbers}
-        self._ledger = Rerun(0, policy, database, 1)
-        self._past = Past(database, archive.missing_until, policy.lifetime)
+        self._engines = {n: Rerun(n, policy, _ROOM // len(numbers)) for n in numbers}
+        self._ledger = Rerun(0, policy, _ROOM // 4)
+        self._past = Past(archive.missing_until, policy.lifetime)
         self._weigher = Weigher(policy, archive.policies, self._past)
         self._cases: dict[tuple[int, int | None], Case] = {}  # by the event's place
         self._open: set[str] = set()
@@ -90,13 +89,11 @@ class Backtester:
             self._loop.run(self._answerer.warm(policy.policy, policy.asks))
 
     def run(self) -> Backtest:
-        with closing(self._database), closing(self._loop), _collecting_seldom():
+        with closing(self._loop), _collecting_seldom():
             for count, moment in enumerate(in_time_order(self._archive, self._partitions)):
                 self._live_through(moment)
-                if not count % _SPILL_EVERY:
-                    self._past.spill()
-                    for engine in (*self._engines.values(), self._ledger):
-                        engine.spill()
+                if not count % _SHELVE_EVERY:
+                    self._past.shelver.attend()
             if self._answerer is not None:
                 self._loop.run(self._answerer.close())
         for case in self._cases.values():

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from normstream.audit.spilling import scratch_database
 from normstream.sinks.archive.lines import Line
+from normstream.streams.scratch import scratch_database
 
 Kind = Literal["ran_though_blocked", "ran_with_no_decision", "never_reported"]
 _BATCH = 2000

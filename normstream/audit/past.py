@@ -1,18 +1,18 @@
 """Remembers where a backtest's history has left the recorded one, or can't be trusted."""
 
-import sqlite3
 from collections.abc import Iterable
 from math import inf
 
 from normstream.audit.cases import Case
 from normstream.audit.hidden import Sight
-from normstream.audit.spilling import SpillingStore
+from normstream.engine.shelving import Shelver
 from normstream.engine.state import SEP
-from normstream.engine.store import Stored
+from normstream.engine.store import Store, Stored
 from normstream.evaluators.step import Step
+from normstream.streams.scratch import Scratch
 
 EVERY_BUCKET = "*"
-_IN_MEMORY = 4000
+_ROOM = 2 << 20  # bytes
 
 
 class Mark(Stored):
@@ -26,10 +26,10 @@ class Mark(Stored):
 
 
 class Past:
-    def __init__(self, database: sqlite3.Connection, missing_until: float, lifetime: float) -> None:
+    def __init__(self, missing_until: float, lifetime: float) -> None:
         self.erased_at = 0.0
-        self._conversations = SpillingStore(database, Mark, _IN_MEMORY)
-        self._buckets = SpillingStore(database, Mark, _IN_MEMORY)
+        self._conversations, self._buckets = Store("c", Mark), Store("b", Mark)
+        self.shelver = Shelver((self._conversations, self._buckets), Scratch(lambda: _ROOM))
         self._missing_until, self._lifetime = missing_until, lifetime
         self._any_bucket = False
 
@@ -38,15 +38,12 @@ class Past:
         """Whether every tally's state can be trusted, and is as it was."""
         return not (self._missing_until or self.erased_at or self._any_bucket)
 
-    def spill(self) -> None:
-        self._conversations.spill()
-        self._buckets.spill()
-
     def of_conversation(self, case: Case) -> Mark:
+        """It may be changed until the shelver next attends."""
         mark = self._conversations.get(case.conversation)
         if mark is None:
-            begun_unseen = _is_within(case, self._missing_until, self._lifetime)
-            self._conversations.put(case.conversation, mark := Mark(0.0, astray=begun_unseen), 0.0)
+            mark = Mark(0.0, astray=_is_within(case, self._missing_until, self._lifetime))
+        self._conversations.put(case.conversation, mark, case.line.epoch)
         return mark
 
     def of_buckets(self, sight: Sight, case: Case, step: Step) -> Mark:

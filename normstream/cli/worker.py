@@ -1,59 +1,21 @@
-"""normstream worker"""
+"""`normstream worker`."""
 
 import logging
-import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from normstream.cli.options import kafka_option, prefix_option
+from normstream.cli.brokers import (
+    broker_options,
+    partitions_option,
+    replicas_option,
+    require_brokers,
+)
 from normstream.cli.service import service_options, setting
 
 if TYPE_CHECKING:
     from normstream.streams.monitoring import Monitor
-
-# Passwords are variables alone, because anyone on the machine can read a command line.
-_SECURITY = {
-    "tls": "true or false. True by default with a login or a certificate.",
-    "ca-file": "The authority that signed the brokers' certificates.",
-    "cert-file": "This client's certificate, for mutual TLS.",
-    "key-file": "Its private key.",
-    "sasl-mechanism": "SCRAM-SHA-256, SCRAM-SHA-512, PLAIN or OAUTHBEARER.",
-    "username": "The password is in NORMSTREAM_KAFKA_PASSWORD.",
-    "token-provider": "For OAUTHBEARER: package.module:function.",
-}
-
-
-def broker_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes `kafka` and `prefix`. The other flags set the variables that every client reads."""
-
-    def export(_: click.Context, option: click.Parameter, value: str | None) -> None:
-        if value is not None:
-            os.environ[str(option.envvar)] = value
-
-    for name, meaning in reversed(_SECURITY.items()):
-        flag = setting(f"--kafka-{name}", expose_value=False, callback=export, help=meaning)
-        command = flag(command)
-    return kafka_option(prefix_option(command))
-
-
-def require_brokers(kafka: str | None) -> str:
-    if not kafka:
-        raise click.UsageError("name the brokers with --kafka HOST:PORT or NORMSTREAM_KAFKA")
-    return kafka
-
-
-partitions_option = setting(
-    "--partitions",
-    type=click.IntRange(1, 4096),
-    default=12,
-    help="For new topics. It is the most workers that can share the load, and can't be changed.",
-)
-replicas_option = setting(
-    "--replicas", type=click.IntRange(1), help="For new topics. By default 3, or one a broker."
-)
 
 
 @click.command()
@@ -72,6 +34,12 @@ replicas_option = setting(
     type=click.FloatRange(0, min_open=True),
     default=3.0,
     help="Seconds between a partition's checkpoints.",
+)
+@setting(
+    "--state-memory",
+    type=click.IntRange(1),
+    help="Megabytes of memory for state; what is idle past that goes to a file in TMPDIR. By "
+    "default 1024, or a quarter of the memory if that is less.",
 )
 @setting(
     "--accept-loss",

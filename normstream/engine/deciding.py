@@ -1,6 +1,5 @@
 """Decides one event: reviews it, parks it if something is open, and else charges and records it."""
 
-from functools import partial
 from typing import Any
 
 from normstream.engine import approvals, history
@@ -10,9 +9,8 @@ from normstream.engine.compiled import CompiledPolicy
 from normstream.engine.control import find_halt, halt_conversation
 from normstream.engine.ports import Entry, Ruling
 from normstream.engine.review import APPROVE, BLOCK, HALT, Review
-from normstream.engine.state import NOBODY, SEP, Conversation, Parked, Seen, State
+from normstream.engine.state import NOBODY, Conversation, Parked, Seen, State
 from normstream.engine.waiting import WaitingRoom, new_parked
-from normstream.evaluators.step import Call, Step
 from normstream.schemas.decision import Decision, Finding, Verdict
 from normstream.schemas.event import Event
 from normstream.schemas.records import Receipt
@@ -59,16 +57,9 @@ class Deciding:
         self.entry, self.event, self.seen, self.parked = entry, event, seen, parked
         self.conversation, self.key = conversation, key
         self.review = Review(policy.observing or entry.purpose == "observe")
-        call = None
-        if event.reply_to is not None and event.kind == "tool_result":
-            made = state.ids.get(f"{conversation}{SEP}{event.reply_to}")
-            if made is not None and made.tool is not None:
-                call = Call(event.reply_to, made.tool, made.args)
-        self.step = step = Step(event, state.now, policy.roles.get(event.agent), call)
+        self.step = history.step_of(state, policy, event, conversation)
         if parked is not None:
-            step.answers = parked.answers
-        if policy.lookups:
-            step.lookup = partial(history.look_up, state, policy, conversation)
+            self.step.answers = parked.answers
         self.states = _NO_STATES
         if policy.norms:
             kept = state.conversations.get(conversation) or Conversation(0.0, {})

@@ -7,6 +7,7 @@ from normstream.engine import approvals, control, early, ledger, releasing
 from normstream.engine.compiled import CompiledPolicy
 from normstream.engine.deciding import Deciding
 from normstream.engine.ports import ApprovalClosed, Entry, Output, Ruling
+from normstream.engine.shelving import ATTEND_AFTER, RECORD_BYTES, Overflow, Shelver
 from normstream.engine.state import SEP, Parked, Seen, State, conversation_key
 from normstream.engine.store import Row
 from normstream.engine.waiting import WaitingRoom, entry_of
@@ -31,15 +32,24 @@ _EXPIRED = Finding(
 class Engine:
     """Starts from `rows`, in which a later row replaces an earlier one with the same key.
 
-    With `tracked`, it notes what changes, and the host must collect that with `rows`.
+    With `tracked`, it notes what changes, and the host must collect that with `rows`. With an
+    `overflow`, idle state leaves memory; if that fails, this engine raises Unavailable for good.
     """
 
     def __init__(
-        self, partition: int = 0, rows: Iterable[Row] = (), *, tracked: bool = False
+        self,
+        partition: int = 0,
+        rows: Iterable[Row] = (),
+        *,
+        tracked: bool = False,
+        overflow: Overflow | None = None,
     ) -> None:
-        self._state = State(partition, tracked=tracked)
-        self._state.restore(rows)
-        self._room = WaitingRoom(self._state)
+        self._state = state = State(partition, tracked=tracked)
+        self._overflow = overflow
+        self._shelver = overflow and Shelver(state.bulky, overflow)
+        self._taken = 0  # bytes, since the shelver last looked
+        state.restore(self._shelver.sift(rows) if self._shelver else rows)
+        self._room = WaitingRoom(state)
 
     @property
     def offset(self) -> int:
@@ -86,6 +96,8 @@ class Engine:
 
     def rows(self, *, whole: bool = False) -> list[Row]:
         """The state at `offset`: all of it, or what has changed since the last call."""
+        if self._overflow and self._overflow.failure:
+            raise self._overflow.failure
         return self._state.rows(whole=whole)
 
     def walk_rows(self) -> Iterator[Row]:
@@ -97,6 +109,10 @@ class Engine:
         record = entry.record
         if state.unusable_policy is not None and type(record) is not records.Control:
             raise state.unusable_policy
+        self._taken += RECORD_BYTES + len(entry.data)
+        if self._taken > ATTEND_AFTER and self._shelver:
+            self._taken = 0
+            self._shelver.attend()
         outputs = state.outputs = []
         state.offset = entry.offset
         if entry.time > state.now:
@@ -116,6 +132,9 @@ class Engine:
             state.reply(entry.caller, Receipt(refused=reason))
         else:
             self._dispatch(entry)
+        # A norm may have taken the failure for its own, and another host would decide otherwise.
+        if self._overflow and self._overflow.failure:
+            raise self._overflow.failure
         return outputs
 
     def _dispatch(self, entry: Entry) -> None:

@@ -1,6 +1,7 @@
-"""What an event leaves behind once it is decided, and how a charge is undone."""
+"""What an event finds of earlier ones, what it leaves behind, and how a charge is undone."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from normstream.engine.buckets import Buckets
@@ -10,8 +11,21 @@ from normstream.engine.state import SEP, Remembered, Seen, State
 from normstream.evaluators.fields import Unknown
 from normstream.evaluators.norm import State as NormState
 from normstream.evaluators.rules import LOOKED_UP
-from normstream.evaluators.step import Step, Unevaluable
+from normstream.evaluators.step import Call, Step, Unevaluable
+from normstream.schemas.event import Event
 from normstream.schemas.records import Release
+
+
+def step_of(state: State, policy: CompiledPolicy, event: Event, conversation: str) -> Step:
+    call = None
+    if event.reply_to is not None and event.kind == "tool_result":
+        made = state.ids.get(f"{conversation}{SEP}{event.reply_to}")
+        if made is not None and made.tool is not None:
+            call = Call(event.reply_to, made.tool, made.args)
+    step = Step(event, state.now, policy.roles.get(event.agent), call)
+    if policy.lookups:
+        step.lookup = partial(_look_up, state, policy, conversation)
+    return step
 
 
 def tell_norms(
@@ -43,7 +57,7 @@ def remember_result(
                     state.results.remove(key)
 
 
-def look_up(state: State, policy: CompiledPolicy, conversation: str, name: str, step: Step) -> Any:
+def _look_up(state: State, policy: CompiledPolicy, conversation: str, name: str, step: Step) -> Any:
     try:
         found = state.results.get(f"{conversation}{SEP}{policy.lookups[name].key_sought_by(step)}")
     except Unevaluable as error:

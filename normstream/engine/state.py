@@ -138,6 +138,14 @@ class State:
         self.parked = self._store("w", Parked, keep=lambda key: True)
         self.notices = self._store("n", Notice)
         self.early = self._store("e", Early)
+        # The rest are few, and are read straight from their `values`.
+        self.bulky: list[Store[Any]] = [
+            self.ids,
+            self.conversations,
+            self.buckets,
+            self.results,
+            self.reservations,
+        ]
 
     @property
     def retention(self) -> Retention:
@@ -146,7 +154,8 @@ class State:
     @property
     def entries(self) -> int:
         # The other stores gain at most a few entries for each of these.
-        return len(self.ids.values) + len(self.buckets.values)
+        ids, buckets = self.ids, self.buckets
+        return len(ids.values) + ids.shelved + len(buckets.values) + buckets.shelved
 
     def is_full(self, limit: int) -> bool:
         return self.entries >= limit
@@ -201,8 +210,7 @@ class State:
             store.forget_changes()
         self._policy_changed = True
         for store in self._stores.values():
-            # Several times quicker than following the order of an OrderedDict.
-            yield from store.rows_of(list(dict.keys(store.values)))
+            yield from store.walk_rows()
 
     def restore(self, rows: Iterable[Row]) -> None:
         latest = {row[0]: row for row in rows}

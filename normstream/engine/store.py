@@ -2,8 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from math import inf
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -26,20 +27,49 @@ class _Packed(Stored):
 V = TypeVar("V", bound=Stored)
 
 
+class Shelf(Protocol):
+    """Where a host keeps a store's idle rows, outside memory."""
+
+    def get(self, key: str) -> Row | None: ...
+
+    def add(self, rows: list[Row]) -> None:
+        """None of their keys is on it yet."""
+
+    def discard(self, key: str) -> bool: ...
+
+    def oldest(self) -> tuple[str, float] | None: ...
+
+    def walk(self) -> Iterator[str]:
+        """At least the keys that stay on it until the walk ends."""
+
+
 class Store(Generic[V]):
-    """`keep` spares a key that is due to expire. Call `put` after every change to a value."""
+    """`keep` spares a key that is due to expire. Call `put` after every change to a value.
+
+    A key is in `values` or on the shelf, and no result depends on which.
+    """
 
     def __init__(
-        self, prefix: str, kind: type[V], *, tracked: bool, keep: Callable[[str], bool] | None
+        self,
+        prefix: str,
+        kind: type[V],
+        *,
+        tracked: bool = False,
+        keep: Callable[[str], bool] | None = None,
     ) -> None:
         self.prefix = prefix
         self.values: OrderedDict[str, Stored] = OrderedDict()  # longest untouched first
+        self.shelved = 0
+        self.shelf: Shelf | None = None
         self._decode = msgspec.json.Decoder(kind).decode
         self._changed: set[str] | None = set() if tracked else None
         self._keep = keep
 
     def get(self, key: str) -> V | None:
         value = self.values.get(key)
+        if value is None:
+            row = self.shelf and self.shelf.get(key)
+            return self._decode(row[2] or b"") if row else None
         if type(value) is _Packed:
             value = self.values[key] = self._decode(value.data)
         return value  # type: ignore[return-value]
@@ -47,48 +77,59 @@ class Store(Generic[V]):
     def put(self, key: str, value: V, now: float) -> None:
         value.touched = now
         values = self.values
+        if key in values:
+            values.move_to_end(key)
+        elif self.shelf is not None:
+            self.unshelve(key)
         values[key] = value
-        values.move_to_end(key)
         if self._changed is not None:
             self._changed.add(key)
 
     def remove(self, key: str) -> None:
-        if self.values.pop(key, None) is not None and self._changed is not None:
+        was_there = self.values.pop(key, None) or self.unshelve(key)
+        if was_there and self._changed is not None:
             self._changed.add(key)
 
     def items(self, keys: Iterable[str] | None = None) -> Iterator[tuple[str, V]]:
-        for key in list(self.values if keys is None else keys):
+        for key in list(self._keys() if keys is None else keys):
             if (value := self.get(key)) is not None:
                 yield key, value
 
+    def oldest_in_memory(self) -> tuple[str, float] | None:
+        for key, value in self.values.items():
+            return key, value.touched
+        return None
+
     def expire(self, before: float, now: float) -> float:
         """Drops what was last put before that time, and returns the oldest time left."""
-        for_ever = self._keep
-        while self.values:
-            key, oldest = next(iter(self.values.items()))
-            if oldest.touched >= before:
-                return oldest.touched
-            if for_ever and for_ever(key) and (value := self.get(key)) is not None:
-                self.put(key, value, now)
-            else:
-                self.remove(key)
-        return inf
+        shelved = (
+            self._expire(self.shelf.oldest, before, now) if self.shelf and self.shelved else inf
+        )
+        return min(shelved, self._expire(self.oldest_in_memory, before, now))
+
+    def take_idlest(self, count: int) -> list[Row]:
+        """Takes them out of memory, to be shelved."""
+        pop, idle = self.values.pop, sorted(islice(self.values, count))
+        return [(key, (value := pop(key)).touched, packed(value)) for key in idle]
+
+    def shelve(self, rows: list[Row], new_shelf: Callable[[], Shelf]) -> None:
+        self.shelf = self.shelf or new_shelf()
+        self.shelf.add(rows)
+        self.shelved += len(rows)
+
+    def unshelve(self, key: str) -> bool:
+        was_there = self.shelf is not None and self.shelf.discard(key)
+        self.shelved -= was_there
+        return was_there
 
     def rows(self, *, whole: bool) -> list[Row]:
         """Everything, or what changed since the last call."""
-        rows = list(self.rows_of(self.values if whole else self._changed or ()))
+        rows = list(self.walk_rows() if whole else self._rows_of(self._changed or ()))
         self.forget_changes()
         return rows
 
-    def rows_of(self, keys: Iterable[str]) -> Iterator[Row]:
-        values, prefix = self.values, self.prefix
-        for key in keys:
-            value = values.get(key)
-            if value is None:
-                yield prefix + key, 0.0, None
-            else:
-                data = value.data if type(value) is _Packed else encode(value)
-                yield prefix + key, value.touched, data
+    def walk_rows(self) -> Iterator[Row]:
+        return self._rows_of(self._keys())
 
     def forget_changes(self) -> None:
         if self._changed:
@@ -97,3 +138,34 @@ class Store(Generic[V]):
     def restore(self, key: str, touched: float, data: bytes) -> None:
         """Rows must come oldest first."""
         self.values[key] = _Packed(touched, data)
+
+    def _keys(self) -> Iterable[str]:
+        # Several times quicker than following the order of an OrderedDict.
+        return chain(list(dict.keys(self.values)), self.shelf.walk() if self.shelf else ())
+
+    def _rows_of(self, keys: Iterable[str]) -> Iterator[Row]:
+        values, prefix = self.values, self.prefix
+        for key in keys:
+            if (value := values.get(key)) is not None:
+                yield prefix + key, value.touched, packed(value)
+            elif row := self.shelf and self.shelf.get(key):
+                yield prefix + key, row[1], row[2]
+            else:
+                yield prefix + key, 0.0, None
+
+    def _expire(
+        self, find_oldest: Callable[[], tuple[str, float] | None], before: float, now: float
+    ) -> float:
+        while oldest := find_oldest():
+            key, touched = oldest
+            if touched >= before:
+                return touched
+            if self._keep and self._keep(key) and (value := self.get(key)) is not None:
+                self.put(key, value, now)
+            else:
+                self.remove(key)
+        return inf
+
+
+def packed(value: Stored) -> bytes:
+    return value.data if type(value) is _Packed else encode(value)

@@ -278,11 +278,12 @@ def _before_fork() -> None:
     for host in sorted(_open_hosts, key=id):  # one order, so that two forks can't deadlock
         host._lock.acquire()
         held.append(host)
-        host._fold.suspend()
+        host._fold.before_fork()
 
 
 def _after_fork(*, in_child: bool) -> None:
     for host in _forking.pop(threading.get_ident(), ()):
+        host._fold.after_fork(in_child=in_child)
         if in_child:
             host._lock, host._name = threading.RLock(), new_id()
             host._requests, host._attendant = {}, None

@@ -11,9 +11,11 @@ from normstream.schemas.decision import Purpose
 from normstream.schemas.records import Control, Record, Rejection, Signed
 from normstream.schemas.wire import encode_record, read_record
 from normstream.streams.keys import Keyring, new_key
+from normstream.streams.scratch import Scratch
 from normstream.streams.sqlite_log import DECISIONS, EVENTS, REJECTIONS, LogRow, SqliteLog
 
 SNAPSHOT_EVERY = 4000  # positions
+STATE_MEMORY = 128 << 20  # bytes
 _READ_UNDER_LOCK = 64
 _READ_AT_ONCE = 2000
 
@@ -22,7 +24,8 @@ class MemoryFold:
     """Not safe across threads. A change is `begin`, one or more `append`s, and `commit`."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.engine = Engine()
+        self._scratch = _new_scratch()
+        self.engine = Engine(overflow=self._scratch)
         self.keyring = Keyring(new_key())
         self.heard: list[Output] = []  # what other processes' records led to; the host drains it
         self._clock = clock
@@ -67,7 +70,13 @@ class MemoryFold:
         return True
 
     def suspend(self) -> None:
-        """Lets go of what must not cross a fork."""
+        """Lets go of the log's file."""
+
+    def before_fork(self) -> None:
+        self._scratch.copy_for_fork()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        self._scratch.after_fork(in_child=in_child)
 
     def close(self, holder: str) -> None:
         """Ends the holder's leases."""
@@ -96,8 +105,9 @@ class SqliteFold(MemoryFold):
     def catch_up(self) -> None:
         while self._stale or not self._read(_READ_AT_ONCE):
             if self._stale:
-                self._snapshot_at, rows = self._log.snapshot()
-                self.engine = Engine(0, rows, tracked=True)
+                self._scratch = _new_scratch()
+                with self._log.snapshot() as (self._snapshot_at, rows):
+                    self.engine = Engine(0, rows, tracked=True, overflow=self._scratch)
                 self._position, self._stale = self._snapshot_at, False
 
     def begin(self) -> None:
@@ -164,6 +174,13 @@ class SqliteFold(MemoryFold):
             self._open.close()
             self._open = None
 
+    def before_fork(self) -> None:
+        self.suspend()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        # Few children use the gate, so they restore it when they do, and nothing is copied.
+        self._stale |= in_child and self._scratch.is_used
+
     def close(self, holder: str) -> None:
         # With a snapshot at the end, a later release need not decide old records again.
         try:
@@ -206,3 +223,7 @@ class SqliteFold(MemoryFold):
                 self._snapshot_at = position
         self._position, self._stale = rows[-1][0], False
         return len(rows) < limit
+
+
+def _new_scratch() -> Scratch:
+    return Scratch(lambda: STATE_MEMORY)

@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,11 +91,12 @@ class SqliteLog:
     def controls(self) -> list[bytes]:
         return [data for (data,) in self.execute("SELECT data FROM controls ORDER BY number")]
 
-    def snapshot(self) -> tuple[int, list[Row]]:
-        """The engine's rows, and the position of the last record that they cover."""
+    @contextmanager
+    def snapshot(self) -> Iterator[tuple[int, Iterable[Row]]]:
+        """The position of the last record that the engine's rows cover, and those rows."""
         self.execute("BEGIN")
         try:
-            return self.meta("snapshot"), self.execute("SELECT * FROM state").fetchall()
+            yield self.meta("snapshot"), self.execute("SELECT * FROM state")
         finally:
             self.rollback()
 

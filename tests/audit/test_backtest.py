@@ -4,7 +4,7 @@ import random
 import pytest
 from click.testing import CliRunner
 
-from normstream.audit import backtest, changes, rerun
+from normstream.audit import backtest, changes
 from normstream.audit.cases import REDACTED, UNASKED, UNREPRODUCED
 from normstream.cli import main
 from normstream.evaluators.limit import Limit
@@ -216,8 +216,10 @@ def live(log, seed):
 def test_a_known_verdict_is_the_one_that_a_live_engine_gives(open_log, monkeypatch, seed):
     monkeypatch.setattr(changes, "EXAMPLES", 1000)
     if seed % 2:  # with hardly any state in memory
-        monkeypatch.setattr(rerun, "_CAPACITIES", dict.fromkeys(rerun._CAPACITIES, 0))
-        monkeypatch.setattr("normstream.audit.backtesting._SPILL_EVERY", 1)
+        for setting in ("backtesting._ROOM", "past._ROOM"):
+            monkeypatch.setattr(f"normstream.audit.{setting}", 0)
+        monkeypatch.setattr("normstream.audit.backtesting._SHELVE_EVERY", 1)
+        monkeypatch.setattr("normstream.engine.engine.ATTEND_AFTER", 0)
     choose = random.Random(seed)
     old, new = random_policy(choose), random_policy(choose)
     log = open_log(old)

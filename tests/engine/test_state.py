@@ -90,8 +90,10 @@ def test_a_crashed_norm_fails_closed_unless_it_would_not_have_stopped_it(text, a
     assert decided(fold.apply(call("e2"))).findings == []
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_restarting_at_any_record_changes_no_output(seed):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("room", "every"), [(None, 1), (0, 50), (5000, 200)])
+def test_restarting_or_shelving_at_any_record_changes_no_output(monkeypatch, seed, room, every):
+    monkeypatch.setattr("normstream.engine.engine.ATTEND_AFTER", 0)
     cap = {"use": "limit", "tool": "pay", "sum": "args.n", "max": 30, "give_back_failed": True}
     policy = {
         "retention": {"horizon": "2h"},
@@ -106,7 +108,7 @@ def test_restarting_at_any_record_changes_no_output(seed):
             {"name": "loop", "use": "loop", "then": "block"},
         ],
     }
-    steady, restarted, dice = Fold(**policy), Fold(**policy), random.Random(seed)
+    steady, restarted, dice = Fold(**policy), Fold(room=room, **policy), random.Random(seed)
     questions, approvals, verdicts = ["0-0-0"], ["0-0-0"], set()
     for number in range(600):
         conversation, earlier = dice.choice("abc"), f"e{max(number - dice.randrange(9), 0)}"
@@ -131,17 +133,20 @@ def test_restarting_at_any_record_changes_no_output(seed):
             ]
         )
         steady.time = restarted.time = steady.time + dice.choice([0, 1, 1, 5, 20, 900])
-        restarted.restart()
+        if number % every == 0:
+            restarted.restart()
         outputs, again = (
             fold.control(record) if isinstance(record, Halt | Resume) else fold.apply(record, "me")
             for fold in (steady, restarted)
         )
         assert outputs == again
+        assert steady.engine.entries == restarted.engine.entries
         questions += [question.id for question in only(outputs, Question)]
         decisions = [ruling.decision for ruling in only(outputs, Ruling)]
         approvals += [decision.approval for decision in decisions if decision.approval]
         verdicts |= {decision.verdict for decision in decisions}
     assert verdicts == {"allow", "block", "pending"}
+    assert room is None or restarted.scratch.is_used
     assert {key for key, _, _ in steady.engine.rows(whole=True)} == {
         key for key, _, _ in restarted.engine.rows(whole=True)
     }

@@ -15,6 +15,7 @@ from normstream.streams.kafka.checkpoints import CHUNK_BYTES, Checkpoints, Mark,
 from normstream.streams.kafka.metrics import Metrics
 from normstream.streams.kafka.partition import Partition
 from normstream.streams.policies import open_policy
+from normstream.streams.scratch import Scratch
 
 
 class Table(dict):
@@ -97,12 +98,14 @@ async def test_an_events_topic_that_was_made_again_is_noticed():
         partition.take([other])
 
 
-async def test_a_base_taken_while_events_go_on_restores_the_same_state(monkeypatch):
+@pytest.mark.parametrize("room", [10**9, 3000], ids=["in memory", "mostly shelved"])
+async def test_a_base_taken_while_events_go_on_restores_the_same_state(monkeypatch, room):
+    monkeypatch.setattr("normstream.engine.engine.ATTEND_AFTER", 0)
     monkeypatch.setattr(checkpoints, "CHUNK_BYTES", 500)
     monkeypatch.setattr(keeping, "RECORDS_BETWEEN", 40)
     norms = [{"name": "n", "use": "limit", "tool": "t", "max": 3, "window": "20s", "then": "block"}]
     policy = {"normstream": 1, "default": "allow", "norms": norms, "retention": {"horizon": "200s"}}
-    engine, table, acknowledged = Engine(tracked=True), Table(), []
+    engine, table, acknowledged = Engine(tracked=True, overflow=Scratch(lambda: room)), Table(), []
     partition = SimpleNamespace(number=0, engine=engine, next=1, is_rebuilding=False)
     control = Control(number=1, change=SetPolicy(policy=open_policy(policy).plain))
     engine.apply(Entry(0, 0.0, control, b"", authentic=True))
@@ -122,7 +125,7 @@ async def test_a_base_taken_while_events_go_on_restores_the_same_state(monkeypat
 
     def engine_rows():
         state = engine._state
-        return [row for store in state._stores.values() for row in store.rows_of(store.values)]
+        return [row for store in state._stores.values() for row in store.walk_rows()]
 
     async def flushed():
         acknowledged.append(True)

@@ -7,13 +7,17 @@ from normstream.schemas.event import seal
 from normstream.schemas.records import Answer, Control, Release, Reserve, SetPolicy
 from normstream.schemas.wire import encode_record
 from normstream.streams.policies import open_policy
+from normstream.streams.scratch import Scratch
 
 
 class Fold:
-    def __init__(self, *, unseeded=False, **policy):
-        self.engine = Engine(tracked=True)
+    """With `room`, state past that many bytes goes to a temporary file."""
+
+    def __init__(self, *, unseeded=False, room=None, **policy):
         self.time = 1000.0
         self.rows = []
+        self._room = room
+        self._start()
         if not unseeded:
             self.publish(**policy)
 
@@ -38,7 +42,11 @@ class Fold:
 
     def restart(self):
         self.rows += self.engine.rows()
-        self.engine = Engine(0, self.rows, tracked=True)
+        self._start()
+
+    def _start(self):
+        self.scratch = None if self._room is None else Scratch(lambda: self._room)
+        self.engine = Engine(0, self.rows, tracked=True, overflow=self.scratch)
 
 
 def call(id, tool="pay", conversation="c", agent="bot", **args):

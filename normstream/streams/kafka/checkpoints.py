@@ -152,9 +152,9 @@ def _keys(name: str, manifest: Manifest) -> Iterator[list[str]]:
 
 def _highest_complete(records: Mapping[str, bytes]) -> list[tuple[str, Manifest]]:
     whole: dict[str, Manifest] = {}
-    for key, data in records.items():  # in the order of the log, so parents come first
+    for key in records:  # in the order of the log, so parents come first
         if key.endswith(_MANIFEST):
-            name, manifest = key.removesuffix(_MANIFEST), _read_manifest(data)
+            name, manifest = key.removesuffix(_MANIFEST), _read_manifest(records[key])
             if (manifest.parent is None or manifest.parent in whole) and all(
                 chunk in records for chunk in chain.from_iterable(_keys(name, manifest))
             ):

@@ -42,6 +42,7 @@ class Estate:
         *,
         checkpoint_interval: float,
         accept_loss: bool,
+        state_memory: int,
     ) -> None:
         self.running: dict[int, Partition] = {}
         self.stopped: dict[int, str] = {}  # why
@@ -49,6 +50,7 @@ class Estate:
         self._intake, self._outlet, self._answerer = intake, outlet, answerer
         self._changes = changes
         self._interval, self._accept_loss = checkpoint_interval, accept_loss
+        self._state_memory = state_memory  # bytes, for all partitions together
         self._mine: set[int] = set()
         self._keepers: dict[int, Keeper] = {}
         self._opening: dict[int, asyncio.Task[None]] = {}
@@ -64,7 +66,7 @@ class Estate:
         self._mine, self.stopped = partitions, {}
         logger.info("partitions assigned", extra={"partitions": sorted(partitions)})
 
-    def recovered(self, partition: int, records: dict[str, bytes]) -> None:
+    def recovered(self, partition: int, records: Mapping[str, bytes]) -> None:
         if not self._closing:
             self._opening[partition] = asyncio.create_task(self._open(partition, records))
 
@@ -163,7 +165,7 @@ class Estate:
             partition.leave()
         await asyncio.gather(*(keeper.finish() for keeper in self._keepers.values()))
 
-    async def _open(self, number: int, records: dict[str, bytes]) -> None:
+    async def _open(self, number: int, records: Mapping[str, bytes]) -> None:
         try:
             await self._restore(number, records)
         except Exception as error:
@@ -172,11 +174,11 @@ class Estate:
         else:
             del self._opening[number]
 
-    async def _restore(self, number: int, records: dict[str, bytes]) -> None:
+    async def _restore(self, number: int, records: Mapping[str, bytes]) -> None:
         started, place = monotonic(), {"partition": number}
         checkpoints = Checkpoints(records, partial(self.write, number))
         engine, (first, end, published) = await asyncio.gather(
-            restore(number, checkpoints, records), self._survey(number)
+            restore(number, checkpoints.rows(records), self._room_of_each), self._survey(number)
         )
         start = checkpoints.last.mark if checkpoints.last else Mark()
         try:
@@ -206,6 +208,9 @@ class Estate:
         self._intake.open(number, max(start.next - (not self._accept_loss), first))
         took = round(monotonic() - started, 3)
         logger.info("partition restored", extra=place | {"offset": start.next, "seconds": took})
+
+    def _room_of_each(self) -> int:
+        return self._state_memory // (len(self._mine) or 1)
 
     async def _survey(self, number: int) -> tuple[int, int, Mark]:
         while True:

@@ -19,6 +19,7 @@ from mode.threads import WorkerThread
 
 from normstream.streams.kafka.connection import REQUEST_SECONDS, Brokers
 from normstream.streams.kafka.topics import Topics
+from normstream.streams.scratch import Spool
 
 Batches = dict[TopicPartition, list[Any]]
 _HEARTBEAT_MS = 250  # it is how long the others take to notice a rebalance
@@ -35,7 +36,7 @@ class Owner(Protocol):
 
     def assigned(self, partitions: set[int]) -> None: ...
 
-    def recovered(self, partition: int, records: dict[str, bytes]) -> None: ...
+    def recovered(self, partition: int, records: Mapping[str, bytes]) -> None: ...
 
     async def fetch(self) -> Batches: ...
 
@@ -62,7 +63,7 @@ class App(faust.App):
         )
         self.owner, self.brokers = owner, brokers
         self.recovered_bytes = 0
-        self._recovering: dict[int, dict[str, bytes]] = {}
+        self._recovering: dict[int, Spool] = {}
         self._written: dict[int, int] = {}  # the changelog's last offset
         changelog = self.topic(
             topics.checkpoints, key_serializer="raw", value_serializer="raw", allow_empty=True
@@ -108,7 +109,7 @@ class App(faust.App):
         return self._new_transport()
 
     def _create_directories(self) -> None:
-        """A worker keeps nothing on disk."""
+        """A worker keeps nothing on disk that it needs again."""
 
 
 class _Fetches(faust.Channel):  # type: ignore[type-arg]
@@ -130,7 +131,7 @@ class _Chunks(Store):  # type: ignore[type-arg]
     async def on_rebalance(self, assigned: set[Any], *_: Any, **__: Any) -> None:
         app, mine = self.app, {tp.partition for tp in assigned}
         app.owner.assigned(mine)
-        app._recovering = {number: {} for number in mine if not app.owner.holds(number)}
+        app._recovering = {number: Spool() for number in mine if not app.owner.holds(number)}
 
     def apply_changelog_batch(
         self, batch: Iterable[Any], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
@@ -141,11 +142,7 @@ class _Chunks(Store):  # type: ignore[type-arg]
             app._written[message.partition] = message.offset
             app.recovered_bytes += 1 + len(message.value or b"")
             if (records := app._recovering.get(message.partition)) is not None and message.key:
-                key = message.key.decode(errors="replace")
-                if message.value is None:
-                    records.pop(key, None)
-                else:
-                    records[key] = message.value
+                records.write(message.key.decode(errors="replace"), message.value)
 
     async def on_recovery_completed(self, active_tps: set[Any], standby_tps: set[Any]) -> None:
         app = self.app

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 
 from normstream.engine.engine import VERSION, Engine
+from normstream.engine.store import Row
 from normstream.streams.kafka.checkpoints import Checkpoints, Mark, StateLost, take_slice
 from normstream.streams.kafka.outlet import Outlet
 from normstream.streams.kafka.partition import Partition
+from normstream.streams.scratch import Scratch
 
 # A new owner reads at most about this many again, and they bound the pause to collect changes.
 RECORDS_BETWEEN = 10_000
@@ -18,9 +20,9 @@ RECORDS_BETWEEN = 10_000
 logger = logging.getLogger("normstream")
 
 
-async def restore(number: int, checkpoints: Checkpoints, records: Mapping[str, bytes]) -> Engine:
+async def restore(number: int, rows: Iterable[Row], room: Callable[[], int]) -> Engine:
     """On a thread, so that the worker's other partitions go on deciding."""
-    return await asyncio.to_thread(Engine, number, checkpoints.rows(records), tracked=True)
+    return await asyncio.to_thread(Engine, number, rows, tracked=True, overflow=Scratch(room))
 
 
 def require_unbroken(checkpoints: Checkpoints, published: Mark, first: int, end: int) -> None:

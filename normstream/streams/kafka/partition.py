@@ -12,7 +12,7 @@ from normstream.engine.ports import ApprovalClosed, Output, Reply, Ruling
 from normstream.judges.answering import Answerer
 from normstream.schemas import records
 from normstream.schemas.decision import INVALID, refusal
-from normstream.schemas.errors import InvalidRecord, PolicyError
+from normstream.schemas.errors import InvalidRecord, PolicyError, Unavailable
 from normstream.schemas.records import Approval, Question, Rejection
 from normstream.streams.feed import Item
 from normstream.streams.kafka.checkpoints import Mark, StateLost
@@ -139,7 +139,7 @@ class Partition:
                     outlet.forward(entry, number, home)
             except InvalidRecord as error:
                 outputs += self._refuse(item, str(error)) if publish else ()
-            except (PolicyError, MemoryError):
+            except (PolicyError, Unavailable, MemoryError):
                 raise
             except Exception as error:
                 # It would fail again for each new owner, and nothing after it would be decided.

@@ -1,4 +1,4 @@
-"""Warns while there is still time, when a worker's state nears its limit or the machine's."""
+"""How much memory a worker has, and warnings when it or a partition nears its limit."""
 
 import logging
 import os
@@ -23,11 +23,16 @@ def memory_limit() -> int:
     return min(limits)
 
 
+def state_memory(megabytes: int | None) -> int:
+    """In bytes, for the state of all its partitions. Several workers may share the machine."""
+    return min(memory_limit() // 4, 1 << 30) if megabytes is None else megabytes << 20
+
+
 def warn_if_crowded(engines: Mapping[int, Engine], resident: float, limit: int) -> None:
     if resident > _CROWDED * limit:
         logger.warning(
-            "this worker uses %.1f of the %.1f GB that it can have; add workers or memory, or "
-            "shorten retention.horizon",
+            "this worker uses %.1f of the %.1f GB that it can have; add memory, or lower "
+            "--state-memory",
             resident / 1e9,
             limit / 1e9,
         )

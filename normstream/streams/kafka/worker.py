@@ -21,7 +21,7 @@ from normstream.streams.kafka.faust_app import App
 from normstream.streams.kafka.intake import Intake
 from normstream.streams.kafka.metrics import Metrics
 from normstream.streams.kafka.outlet import Outlet
-from normstream.streams.kafka.room import memory_limit, warn_if_crowded
+from normstream.streams.kafka.room import memory_limit, state_memory, warn_if_crowded
 from normstream.streams.kafka.steering import Steering, repartitioned
 from normstream.streams.kafka.topics import Topics
 from normstream.streams.keys import Keyring
@@ -43,6 +43,7 @@ class Settings:
     session_timeout: float
     checkpoint_interval: float
     accept_loss: bool
+    state_memory: int | None  # megabytes
 
 
 class Worker:
@@ -103,6 +104,7 @@ class Worker:
             steering.log.changes,
             checkpoint_interval=settings.checkpoint_interval,
             accept_loss=settings.accept_loss,
+            state_memory=state_memory(settings.state_memory),
         )
         app = App(estate, brokers, topics, settings.session_timeout)
         estate.write = app.write

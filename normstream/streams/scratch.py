@@ -1,0 +1,169 @@
+"""Temporary files for what doesn't fit in memory. They have no names, and end with their use."""
+
+import logging
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import count
+from time import monotonic
+from typing import Any
+from weakref import finalize
+
+from normstream.engine.store import Row
+from normstream.schemas.errors import Unavailable
+
+LEAST_FREE = 256 << 20  # bytes of disk that are left to others
+_CACHE_KB = 2000
+_SPOOL_BYTES = 16 << 20
+_PAGE = 1000  # keys
+_WARN_SECONDS = 60.0
+
+logger = logging.getLogger("normstream")
+
+
+def scratch_database() -> sqlite3.Connection:
+    database = sqlite3.connect("", check_same_thread=False)
+    for pragma in ("journal_mode = OFF", "synchronous = OFF", f"cache_size = -{_CACHE_KB}"):
+        database.execute(f"PRAGMA {pragma}")
+    return database
+
+
+class Scratch:
+    """One engine's overflow. `room` gives the bytes of memory that its state may take."""
+
+    def __init__(self, room: Callable[[], int]) -> None:
+        self.room = room
+        self.failure: Unavailable | None = None
+        self._cursor: sqlite3.Cursor | None = None
+        self._copy: sqlite3.Connection | None = None
+        self._tables = count()
+        self._warn_at = 0.0
+
+    @property
+    def is_used(self) -> bool:
+        return self._cursor is not None
+
+    def has_space(self) -> bool:
+        if _has_space():
+            return True
+        if monotonic() >= self._warn_at:
+            self._warn_at = monotonic() + _WARN_SECONDS
+            logger.warning("state is outgrowing its memory; point TMPDIR at a disk that has space")
+        return False
+
+    def new_shelf(self) -> "_Shelf":
+        if self._cursor is None:
+            self._cursor = scratch_database().cursor()
+            self._cursor.connection.isolation_level = None
+        return _Shelf(self, f"shelf{next(self._tables)}")
+
+    def run(self, statement: str, values: Any = (), *, many: bool = False) -> sqlite3.Cursor:
+        """Raises Unavailable, and does so for good: with no journal, a failed write is damage."""
+        cursor = self._cursor
+        if self.failure is None and cursor is not None:
+            try:
+                return (cursor.executemany if many else cursor.execute)(statement, values)
+            except sqlite3.Error as error:
+                self._fail(error)
+        raise self.failure or Unavailable("the temporary file of idle state is closed")
+
+    def copy_for_fork(self) -> None:
+        """Two processes can't write to one file."""
+        if self._cursor is not None:
+            with suppress(sqlite3.Error):  # which only the child will suffer from
+                self._cursor.connection.backup(copy := scratch_database())
+                self._copy = copy
+
+    def after_fork(self, *, in_child: bool) -> None:
+        copy, self._copy = self._copy, None
+        if in_child and copy is not None:
+            copy.isolation_level = None
+            self._cursor = copy.cursor()
+        elif in_child and self._cursor is not None:
+            self._fail("it was not copied for this child process")
+
+    def _fail(self, cause: object) -> None:
+        self.failure = Unavailable(f"the temporary file of idle state, in TMPDIR, failed: {cause}")
+
+
+class _Shelf:
+    def __init__(self, scratch: Scratch, table: str) -> None:
+        self._run, self._table = scratch.run, table
+        self._select = f"SELECT key, touched, data FROM {table} WHERE key = ?"
+        self._absent: str | None = None  # a new key is looked for just before it is put
+        self._oldest: tuple[str, float] | None = None
+        self._run(f"CREATE TABLE {table} (key TEXT PRIMARY KEY, touched REAL, data BLOB)")
+        self._run(f"CREATE INDEX {table}_by_age ON {table} (touched)")
+
+    def get(self, key: str) -> Row | None:
+        row: Row | None = self._run(self._select, (key,)).fetchone()
+        if row is None:
+            self._absent = key
+        return row
+
+    def add(self, rows: list[Row]) -> None:
+        self._absent = self._oldest = None
+        self._run("BEGIN")
+        self._run(f"INSERT INTO {self._table} VALUES (?, ?, ?)", rows, many=True)
+        self._run("COMMIT")
+
+    def discard(self, key: str) -> bool:
+        if key == self._absent:
+            return False
+        removed = self._run(f"DELETE FROM {self._table} WHERE key = ?", (key,)).rowcount
+        if self._oldest and self._oldest[0] == key:
+            self._oldest = None
+        return bool(removed)
+
+    def oldest(self) -> tuple[str, float] | None:
+        if self._oldest is None:
+            first = f"SELECT key, touched FROM {self._table} ORDER BY touched LIMIT 1"
+            self._oldest = self._run(first).fetchone()
+        return self._oldest
+
+    def walk(self) -> Iterator[str]:
+        following = f"SELECT key FROM {self._table} WHERE key > ? ORDER BY key LIMIT {_PAGE}"
+        page = self._run(following, ("",)).fetchall()
+        while page:
+            yield from (key for (key,) in page)
+            page = self._run(following, page[-1]).fetchall()
+
+
+class Spool(Mapping[str, bytes]):
+    """Large values by name, in the order of their first writing."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES if _has_space() else 0)  # noqa: SIM115
+        self._places: dict[str, tuple[int, int]] = {}
+        finalize(self, self._file.close)
+
+    def write(self, key: str, value: bytes | None) -> None:
+        """None deletes the key."""
+        if value is None:
+            self._places.pop(key, None)
+        else:
+            self._places[key] = (self._file.seek(0, os.SEEK_END), self._file.write(value))
+
+    def __getitem__(self, key: str) -> bytes:
+        start, size = self._places[key]
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+def _has_space() -> bool:
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free > LEAST_FREE
+    except OSError:  # no folder can be written to
+        return False

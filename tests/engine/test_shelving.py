@@ -1,0 +1,117 @@
+"""State that outgrows its memory."""
+
+import os
+import sqlite3
+import tracemalloc
+
+import pytest
+
+from normstream import Event, Gate
+from normstream.schemas.errors import Unavailable
+from normstream.streams import folds, scratch
+from tests.support.folding import Fold, call, decided
+
+ONCE = {"name": "once", "use": "limit", "tool": "pay", "max": 1}
+POLICY = {"normstream": 1, "default": "allow", "norms": [ONCE]}
+
+
+@pytest.fixture
+def cramped(monkeypatch):
+    monkeypatch.setattr(folds, "STATE_MEMORY", 50_000)
+
+
+def fill(gate, count=1000):
+    assert all(gate.check(call("first", conversation=f"c{n}")) for n in range(count))
+    assert gate._host._fold._scratch.is_used
+
+
+@pytest.mark.parametrize(("size", "count"), [(10, 12_000), (50_000, 300)])
+def test_memory_stays_within_its_room_whatever_the_size_of_a_value(size, count):
+    results = {"order": {"tool": "look"}}
+    rule = {"name": "r", "tool": "pay", "when": {"results.order.text": "x"}, "then": "block"}
+    fold = Fold(room=1 << 20, norms=[ONCE], results=results, rules=[rule])
+    tracemalloc.start()
+    try:
+        for number in range(count):
+            about = {"conversation": f"c{number}", "kind": "tool_result", "agent": "bot"}
+            fold.apply(Event(**about, tool="look", content={"text": str(number) * (size // 3)}))
+            if number % 100 == 0:
+                fold.engine.rows()
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert fold.engine.entries == count
+    assert held < 2 << 20
+    assert decided(fold.apply(call("e", conversation="c0"))).verdict == "allow"
+    assert "no earlier" in decided(fold.apply(call("e", conversation="new"))).reason
+
+
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_a_gate_forgets_no_id_or_charge_that_left_memory(cramped, tmp_path, in_a_file):
+    log = tmp_path / "log.db" if in_a_file else None
+    gate = Gate(POLICY, log=log)
+    fill(gate)
+    if in_a_file:
+        gate.close()
+        gate = Gate(POLICY, log=log)
+    with gate:
+        assert gate.check(call("first", conversation="c0")).repeat
+        assert gate.check(call("second", conversation="c1")).findings[0].rule == "once"
+
+
+@pytest.mark.parametrize(("in_a_file", "after_child"), [(False, "allow"), (True, "block")])
+def test_a_child_process_has_shelves_of_its_own(
+    cramped, monkeypatch, tmp_path, in_a_file, after_child
+):
+    monkeypatch.setattr(scratch, "_CACHE_KB", 1)
+    with Gate(POLICY, log=tmp_path / "log.db" if in_a_file else None) as gate:
+        fill(gate)
+        if not (child := os.fork()):
+            try:
+                old = [gate.check(call("again", conversation=f"c{n}")) for n in range(1000)]
+                new = [gate.check(call("first", conversation=f"d{n}")) for n in range(1000)]
+                os._exit(int(any(old) or not all(new)))
+            finally:
+                os._exit(2)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+        assert not any(gate.check(call("third", conversation=f"c{n}")) for n in range(1000))
+        assert gate.check(call("second", conversation="d0")).verdict == after_child
+
+
+def test_with_no_space_on_disk_state_stays_in_memory(cramped, monkeypatch, caplog):
+    monkeypatch.setattr(scratch, "LEAST_FREE", 1 << 62)
+    with Gate(POLICY, log=None) as gate:
+        assert all(gate.check(call("first", conversation=f"c{n}")) for n in range(1000))
+        assert not gate.check(call("second", conversation="c0"))
+        assert not gate._host._fold._scratch.is_used
+    assert ["TMPDIR" in message for message in caplog.messages] == [True]
+
+
+def test_once_the_file_fails_nothing_is_decided_or_checkpointed():
+    fold = Fold(room=0, norms=[ONCE])
+    for number in range(300):
+        fold.apply(call("first", conversation=f"c{number}"))
+    fold.scratch.run("PRAGMA max_page_count = 1")  # which means no more than it has
+    with pytest.raises(Unavailable, match=r"TMPDIR.*disk is full"):
+        for number in range(300, 1000):
+            fold.apply(call("first", conversation=f"c{number}"))
+    for attempt in (lambda: fold.apply(call("second", conversation="c0")), fold.engine.rows):
+        with pytest.raises(Unavailable, match="TMPDIR"):
+            attempt()
+
+
+def test_a_gate_with_a_log_restores_its_state_after_the_file_fails(cramped, tmp_path):
+    with Gate(POLICY, log=tmp_path / "log.db") as gate:
+        fill(gate)
+        gate._host._fold._scratch._cursor.connection.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)
+        assert gate.check(call("second", conversation="c0")).findings[0].rule == "undecided"
+        assert gate.check(call("second", conversation="c0")).findings[0].rule == "once"
+
+
+def test_a_spool_gives_back_what_it_moved_to_disk(monkeypatch):
+    monkeypatch.setattr(scratch, "_SPOOL_BYTES", 10)
+    spool = scratch.Spool()
+    for key, value in [("a", b"1" * 8), ("b", b"2" * 8), ("c", b""), ("a", None), ("b", b"3")]:
+        spool.write(key, value)
+        assert spool.get(key) == value
+    assert list(spool.items()) == [("b", b"3"), ("c", b"")]
