@@ -1,7 +1,6 @@
 """`normstream archive`."""
 
 import asyncio
-import getpass
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 from normstream.cli.archiving import Moment, anchor_option, archive_argument, kms_option
-from normstream.cli.options import target_options
+from normstream.cli.options import login, target_options
 from normstream.cli.service import service_options, setting
 from normstream.cli.terminal import printable
 from normstream.schemas.errors import counted
@@ -63,7 +62,9 @@ def _removal_options(removal: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         click.option("--yes", is_flag=True, help="Do it. Without this, it says what would go."),
         click.option("--note", default="", help="Why. It stays in the archive for good."),
-        click.option("--by", envvar="NORMSTREAM_NAME", default=getpass.getuser, help="Your name."),
+        click.option(
+            "--by", envvar="NORMSTREAM_NAME", default=lambda: login("--by"), help="Your name."
+        ),
         kms_option,
         anchor_option,
         target_options,

@@ -12,7 +12,7 @@ from normstream import audit
 from normstream.audit.page import CALLS
 from normstream.cli import archiving, audit_jobs, audit_lines
 from normstream.cli.archiving import anchor_option, archive_argument, gaps_option, json_option
-from normstream.cli.terminal import printable
+from normstream.cli.terminal import printable, say
 from normstream.schemas.errors import counted
 from normstream.schemas.event import KINDS
 from normstream.schemas.plain import encode
@@ -38,7 +38,7 @@ def verify(archive: str, as_json: bool, **options: Any) -> None:
     if as_json:
         click.echo(encode(checked))
     else:
-        audit_lines.show(audit_lines.verification(checked))
+        say(audit_lines.verification(checked))
     sys.exit(0 if checked else 1)
 
 
@@ -57,7 +57,7 @@ def backtest(
     if as_json:
         click.echo(encode(tested))
     else:
-        audit_lines.show(audit_lines.backtest(tested))
+        say(audit_lines.backtest(tested))
     sys.exit(1 if fail_on_change and (tested.changed or tested.unknown) else 0)
 
 
@@ -84,7 +84,7 @@ def report(archive: str, out: str, **options: Any) -> None:
         *audit_lines.left_out(found.left_out),
         f"Wrote {Path(out, 'report.html')}, report.json, findings.csv and calls.csv.",
     ]
-    audit_lines.show(lines)
+    say(lines)
     sys.exit(0 if found.verification else 1)
 
 
@@ -122,6 +122,6 @@ def search(
         if as_json:
             click.echo(encode(hit))
         else:
-            audit_lines.show(audit_lines.hit(hit))
+            say(audit_lines.hit(hit))
     if not found:
         click.echo(printable(f"Nothing in {archive} matches."), err=True)

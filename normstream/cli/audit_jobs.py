@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from normstream.cli import archiving, audit_lines
+from normstream.cli import archiving
 from normstream.cli.service import setting
+from normstream.cli.terminal import say
 
 if TYPE_CHECKING:
     from normstream.audit.sagemaker import Job, Status
@@ -62,7 +63,7 @@ def status(name: str, region: str | None, wait: bool) -> None:
 @_region_option
 def logs(name: str, region: str | None) -> None:
     """Print what a job has logged."""
-    audit_lines.show(line for message in _job(name, region).logs() for line in message.splitlines())
+    say(line for message in _job(name, region).logs() for line in message.splitlines())
 
 
 @click.command()
@@ -71,7 +72,7 @@ def logs(name: str, region: str | None) -> None:
 def stop(name: str, region: str | None) -> None:
     """Stop a job."""
     _job(name, region).stop()
-    audit_lines.show([f"Stopping {name}."])
+    say([f"Stopping {name}."])
 
 
 def _job(name: str, region: str | None) -> "Job":
@@ -82,9 +83,7 @@ def _job(name: str, region: str | None) -> "Job":
 
 def _tell(job: "Status") -> None:
     lines = [f"{job.name}: {job.state}", *(job.reason or "").splitlines()]
-    audit_lines.show(
-        lines + [f"The report is {job.output}/report.html"] * (job.state == "Completed")
-    )
+    say(lines + [f"The report is {job.output}/report.html"] * (job.state == "Completed"))
     sys.exit(1 if job.state in ("Failed", "Stopped") else 0)
 
 

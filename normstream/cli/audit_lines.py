@@ -1,8 +1,6 @@
 """An audit's results as lines for people."""
 
-from collections.abc import Iterable, Iterator, Mapping
-
-import click
+from collections.abc import Iterator, Mapping
 
 from normstream.audit import Backtest, Hit, Verification
 from normstream.audit.changes import Change
@@ -12,11 +10,6 @@ from normstream.schemas.errors import counted
 from normstream.schemas.event import KINDS, Event, as_text
 
 _FAULTS_SHOWN = 100
-
-
-def show(lines: Iterable[str]) -> None:
-    for line in lines:
-        click.echo(printable(line))
 
 
 def verification(checked: Verification) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from normstream.cli.terminal import printable
+from normstream.cli.terminal import printable, say
 from normstream.engine.compiled import CompiledPolicy
 from normstream.evaluators.unreachable import unreachable_rules
 from normstream.judges.installed import NEED_EXTRAS
@@ -33,8 +33,7 @@ def command(policies: tuple[str, ...], strict: bool, no_extras: bool) -> None:
                 click.secho(printable(f"error: {problem}"), fg="red", err=True)
             status = 2
             continue
-        for line in _summary(path, compiled):
-            click.echo(printable(line))
+        say(_summary(path, compiled))
         warnings = list(_warnings(compiled))
         for warning in warnings[:MAX_PROBLEMS]:
             click.secho(printable(f"warning: {warning}"), fg="yellow")

@@ -1,14 +1,13 @@
 """`normstream console`."""
 
-import getpass
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from normstream.cli.options import target_options
-from normstream.cli.service import setting
+from normstream.cli.options import login, target_options
+from normstream.cli.service import log_level_option, setting
 from normstream.schemas.settings import parse_duration
 from normstream.streams.target import Target
 
@@ -56,7 +55,7 @@ port_option = setting(
     metavar="DURATION",
     help="Don't serve; print links that work for this long, such as 30d, across restarts.",
 )
-@setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@log_level_option
 def command(
     target: Target,
     host: str,
@@ -94,7 +93,7 @@ def open_access(target: Target, approvers: Sequence[str]) -> "Access":
 
     keyring = target.keyring() if target.log or os.environ.get(KEY_VARIABLE) else None
     if keyring and not approvers:
-        approvers = [keyring.approver or _login()]
+        approvers = [keyring.approver or login("--approver")]
     return Access(keyring, approvers, target.prefix)
 
 
@@ -106,10 +105,3 @@ def print_links(access: "Access", address: "URL", lasts: float | None = None) ->
     click.echo(f"  Viewer: {link(address, access.token(None, lasts))}")
     if not access.approvers:
         click.echo("Nobody can answer or halt here, because NORMSTREAM_KEY is not set.")
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        raise click.UsageError("say who may answer with --approver NAME") from None

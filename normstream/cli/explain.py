@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from normstream.cli.explanation import explain_rules, finding_lines, why_not
-from normstream.cli.terminal import VERDICT_STYLES, printable
+from normstream.cli.explanation import evidence_lines, explain_rules, why_not
+from normstream.cli.terminal import VERDICT_STYLES, say
 from normstream.client.event_files import open_text, read_events
 from normstream.client.replay import Replay
 from normstream.engine.compiled import CompiledPolicy
@@ -134,9 +134,8 @@ def _conclude(compiled: CompiledPolicy, event: Event, decision: Decision) -> Non
         _say(
             f"  no rule matched, and {default if event.kind == 'tool_call' else 'such events pass'}"
         )
-    _say(*(f"  {line}" for line in finding_lines(decision)))
+    _say(*(f"  {line}" for line in evidence_lines(decision)))
 
 
 def _say(*lines: str) -> None:
-    for line in lines:
-        click.echo(printable(line))
+    say(lines)

@@ -62,7 +62,8 @@ def why_not(
     return f"it applies when {words or describe_condition(failed)}{_facts(failed, step, ', but')}"
 
 
-def finding_lines(decision: Decision) -> Iterator[str]:
+def evidence_lines(decision: Decision) -> Iterator[str]:
+    """Each finding in full, for the author of a policy: nothing is redacted."""
     for finding in decision.findings:
         effect = f"{finding.action}, observed only" if finding.observed else finding.action
         evidence = f" [{', '.join(finding.evidence)}]" if finding.evidence else ""

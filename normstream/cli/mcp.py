@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import click
 from pydantic import ValidationError
 
-from normstream.cli.options import kafka_option, prefix_option
+from normstream.cli.options import kafka_option, prefix_option, was_typed
 from normstream.cli.service import setting
 from normstream.client.gate import AsyncGate
 from normstream.integrations.mcp.child import ChildServer
@@ -65,7 +65,7 @@ def command(
     Give your MCP client this command in place of the server's. The server is a COMMAND that speaks
     on its standard streams, or a URL that speaks streamable HTTP.
     """
-    typed = {name for name in ("policy", "log", "kafka") if _was_typed(name)}
+    typed = {name for name in ("policy", "log", "kafka") if was_typed(name)}
     if len(words) > 1 and words[0].endswith((".yaml", ".yml", ".json")):
         policy, words, typed = Path(words[0]), words[1:], typed | {"policy"}
     # A flag outranks the other kind of log in the environment.
@@ -95,11 +95,6 @@ def command(
     sys.exit(0 if went_well else 1)
 
 
-def _was_typed(name: str) -> bool:
-    source = click.get_current_context().get_parameter_source(name)
-    return source is click.core.ParameterSource.COMMANDLINE
-
-
 def _check_names(who: Identity, tenant: str | None) -> None:
     names = {"conversation": who.conversation, "agent": who.agent, "tenant": tenant}
     try:
@@ -117,7 +112,7 @@ def _pairs(given: tuple[str, ...], separator: str, flag: str) -> dict[str, str]:
 
 def _server(words: tuple[str, ...], headers: dict[str, str]) -> Server:
     if not words[0].lower().startswith(("http://", "https://")):
-        if _was_typed("header"):
+        if was_typed("header"):
             raise click.UsageError("--header is for a server at a URL")
         return ChildServer(words)
     from normstream.integrations.mcp.remote import RemoteServer

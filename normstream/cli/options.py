@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import getpass
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -35,10 +36,8 @@ def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(command)
     def with_target(log: Path | None, kafka: str | None, prefix: str, **others: Any) -> Any:
         # A flag outranks the other kind of log in the environment.
-        source = click.get_current_context().get_parameter_source
-        if log and kafka and source("log") != source("kafka"):
-            typed_log = source("log") is click.core.ParameterSource.COMMANDLINE
-            log, kafka = (log, None) if typed_log else (None, kafka)
+        if log and kafka and was_typed("log") != was_typed("kafka"):
+            log, kafka = (log, None) if was_typed("log") else (None, kafka)
         if log is None and kafka is None:
             log = _only_log_here()
         return command(target=Target(log, kafka, prefix), **others)
@@ -46,9 +45,25 @@ def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return _log_option(kafka_option(prefix_option(with_target)))
 
 
+def was_typed(name: str) -> bool:
+    source = click.get_current_context().get_parameter_source(name)
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
+def login(flag: str) -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        raise click.UsageError(f"this account has no name; give one with {flag} NAME") from None
+
+
 def _only_log_here() -> Path:
     found = sorted(Path(LOG_FOLDER).glob("*.db"))
     if len(found) != 1:
-        here = f"; here are {', '.join(map(str, found))}" if found else ""
-        raise click.UsageError(f"name a log with --log PATH or --kafka HOST:PORT{here}")
+        here = (
+            f"here are {', '.join(map(str, found))}"
+            if found
+            else f"./{LOG_FOLDER} has none until a program opens a Gate on a policy in this folder"
+        )
+        raise click.UsageError(f"name a log with --log PATH or --kafka HOST:PORT; {here}")
     return found[0]

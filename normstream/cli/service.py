@@ -15,6 +15,11 @@ def setting(flag: str, **details: Any) -> Callable[[F], F]:
     return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)
 
 
+def log_level_option(command: F) -> F:
+    levels = click.Choice(["debug", "info", "warning", "error"])
+    return setting("--log-level", type=levels, default="info")(command)
+
+
 def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Sets up log lines, and passes `monitor`, a Monitor that serves while the command runs."""
 
@@ -27,9 +32,7 @@ def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
         default=0,
         help="0 takes a free port, and logs it.",
     )
-    @setting(
-        "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"
-    )
+    @log_level_option
     @wraps(command)
     def serving(metrics_host: str, metrics_port: int, log_level: str, **others: Any) -> Any:
         from normstream.streams.logs import log_as_json

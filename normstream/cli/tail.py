@@ -48,6 +48,8 @@ async def _follow(decisions: Decisions, count: int | None, as_json: bool) -> Non
     console = terminal()
     shown = 0
     async with decisions:
+        if count is None:
+            click.echo("Following decisions. Ctrl-C stops it.", err=True)
         async for record in decisions:
             if as_json:
                 click.echo(encode(redact(record.model_dump(mode="json", exclude_none=True))))

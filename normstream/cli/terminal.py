@@ -1,6 +1,9 @@
 """Prints for people. Agents' text stays text: no markup, no escape sequences."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
+
+import click
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -15,6 +18,11 @@ def printable(text: str, width: int | None = None) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(printable(line))
 
 
 def terminal(*, stderr: bool = False) -> "Console":

@@ -2,7 +2,7 @@
 
 import click
 
-from normstream.cli.explanation import finding_lines
+from normstream.cli.explanation import evidence_lines
 from normstream.cli.terminal import printable
 from normstream.policy.document import read_document
 from normstream.policy.problems import MAX_PROBLEMS
@@ -24,7 +24,10 @@ def command(files: tuple[str, ...], policy: str | None, strict: bool, live_judge
         policy = others[0].name
         documents.remove(others[0])
     elif others:
-        raise others[0].error("this file has no 'cases'; name a policy with --policy")
+        raise others[0].error(
+            "this file has no 'cases'; give a file of cases, such as the policy.cases.yaml that "
+            "`normstream init` writes, and name its policy there or with --policy"
+        )
     runner = CaseRunner(policy, live_judge=live_judge)
     results = []
     for document in documents:
@@ -51,7 +54,7 @@ def _report(result: CaseResult) -> None:
     if result.failure:
         for line in (
             str(result.failure),
-            *(finding_lines(result.decision) if result.decision is not None else ()),
+            *(evidence_lines(result.decision) if result.decision is not None else ()),
         ):
             click.echo(f"       {printable(line)}")
 

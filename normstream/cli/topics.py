@@ -1,11 +1,11 @@
-"""normstream topics"""
+"""`normstream topics`."""
 
 import asyncio
 import json
 
 import click
 
-from normstream.cli.worker import (
+from normstream.cli.brokers import (
     broker_options,
     partitions_option,
     replicas_option,

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from normstream.console.rows import Row
+from normstream.schemas.decision import STOPPING
 
 SPANS = (300, 3600, 86400)  # seconds
 _BARS = 60
 _MOST_KEYS = 2000  # in one bar
 _RULES_SHOWN = 12
-_STOPS = ("approve", "block", "halt")
 Tally = Counter[tuple[str, str]]  # (verdict | would | rule | observed | ..., its name)
 
 
@@ -33,7 +33,7 @@ class Counts:
             if head.rule is not None and all(f.rule != head.rule for f in head.findings):
                 tally["allow", head.rule] += 1
             for finding in head.findings:
-                stops = finding.action in _STOPS
+                stops = finding.action in STOPPING
                 if finding.observed and stops:
                     tally[f"would {finding.action}", finding.rule] += 1
                 # The decision that settles a request names its rule a second time.

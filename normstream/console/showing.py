@@ -6,9 +6,10 @@ Values go out as text, because JavaScript would round a large integer.
 import json
 import secrets
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
+
+from cachetools import LRUCache
 
 from normstream.console.rows import Row
 from normstream.evaluators.sensitive import REDACTED, kinds_in, redact
@@ -32,7 +33,7 @@ class Display:
 
     def __init__(self) -> None:
         self._token = Redactor(secrets.token_bytes(32)).token
-        self._aliases: OrderedDict[str, str] = OrderedDict()
+        self._aliases: LRUCache[str, str] = LRUCache(_ALIASES)
         self._lock = threading.Lock()
 
     def hide(self, value: Any, personal: bool = False) -> Any:
@@ -44,13 +45,11 @@ class Display:
         if shown != name and shown and name:
             with self._lock:
                 self._aliases[shown] = name
-                self._aliases.move_to_end(shown)
-                if len(self._aliases) > _ALIASES:
-                    self._aliases.popitem(last=False)
         return shown
 
     def real(self, shown: str) -> str:
-        return self._aliases.get(shown, shown)
+        with self._lock:
+            return self._aliases.get(shown, shown)
 
     def step(self, row: Row, personal: bool = False) -> Json:
         """A decision, with the start of its event."""

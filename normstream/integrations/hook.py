@@ -20,6 +20,7 @@ from normstream.client.scope import Scope, current
 from normstream.client.session import derived_id, readable
 from normstream.client.tools import DEFAULT_AGENT
 from normstream.schemas.decision import Decision
+from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import USER, Event, Usage, as_text
 from normstream.schemas.plain import digest_of
 from normstream.schemas.records import Watch
@@ -329,6 +330,13 @@ def refusal_text(blocked: Blocked) -> str:
     if blocked.ran or isinstance(blocked, AlreadyReleased):
         return f"normstream: {blocked}"
     return f"normstream refused this call: {blocked}"
+
+
+def hosted_refusal(tool: object) -> NormstreamError:
+    return NormstreamError(
+        f"the provider runs {tool} itself, so no gate can stop it; "
+        "remove it, or pass allow_hosted=True"
+    )
 
 
 @contextmanager

@@ -13,12 +13,12 @@ from normstream.integrations.hook import (
     Intent,
     Recent,
     caller,
+    hosted_refusal,
     needing,
     refusal_text,
     running_call,
     tokens,
 )
-from normstream.schemas.errors import NormstreamError
 from normstream.schemas.plain import digest_of
 
 with needing("langchain"):
@@ -142,10 +142,7 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
     ) -> Any:
         hosted = [tool.get("type") or [*tool] for tool in request.tools if _is_hosted(tool)]
         if hosted and not self._allow_hosted:
-            raise NormstreamError(
-                f"the provider runs {hosted[0]} itself, so no gate can stop it; "
-                "remove it, or pass allow_hosted=True"
-            )
+            raise hosted_refusal(hosted[0])
         with self._holding_tokens():
             response: ModelResponse[Any] = await body()
         # An agent that is a node of a larger graph writes where any other may read.

@@ -42,5 +42,5 @@ def command(is_live: bool, port: int) -> None:
         for scene in Cast(gate, show).scenes():
             console.print(f"\n{scene.__doc__}", style="bold")
             scene()
-    console.print("\n`normstream demo --console` shows this alive, in the web console.")
+    console.print("\n`normstream demo --console` shows this live, in the web console.")
     console.print("Next: `normstream init` writes a policy for your own agents.")

@@ -8,6 +8,7 @@ from itertools import count
 from time import perf_counter
 from typing import Any
 
+from cachetools import FIFOCache
 from pydantic import ValidationError
 
 from normstream.client.errors import Blocked, Held, Undecided
@@ -29,7 +30,6 @@ from normstream.schemas.plain import digest_of
 from normstream.schemas.wire import describe
 
 PROGRESS_SECONDS = 5.0
-_REMEMBERED = 10_000
 _RETRY = "Call it again with the same arguments to go on waiting; it will run once."
 _SUPERSEDED = "An identical call now waits for this approval in its place."
 
@@ -50,6 +50,10 @@ class _Hold:
     waiter: "asyncio.Future[Decision] | None" = None
 
 
+def _latest() -> FIFOCache[str, Any]:
+    return FIFOCache(10_000)
+
+
 @dataclass
 class GatedTools:
     """Responses have no id; the proxy gives them the client's. `wait` is for an approval."""
@@ -59,9 +63,9 @@ class GatedTools:
     wait: float | None
     ask_server: Callable[[Message], Awaitable[Message]]
     tell_client: Callable[[Message], None]
-    _holds: dict[str, _Hold] = field(default_factory=dict)
-    _unfinished: dict[str, Event] = field(default_factory=dict)  # the server asked for more input
-    _tasks: dict[str, Event] = field(default_factory=dict)
+    _holds: FIFOCache[str, _Hold] = field(default_factory=_latest)
+    _unfinished: FIFOCache[str, Event] = field(default_factory=_latest)  # wanting more input
+    _tasks: FIFOCache[str, Event] = field(default_factory=_latest)
     _is_closing: bool = False
 
     async def call(self, request: Message) -> Message:
@@ -78,10 +82,10 @@ class GatedTools:
         result = part(response, "result")
         if not {"content", "structuredContent"} & set(result):
             if result.get("resultType") == "input_required":
-                _remember(self._unfinished, _key(call, result.get("requestState")), call)
+                self._unfinished[_key(call, result.get("requestState"))] = call
                 return response
             if isinstance(task := (part(result, "task") or result).get("taskId"), str):
-                _remember(self._tasks, task, call)
+                self._tasks[task] = call
                 return response | {"result": await self.screen_task(result)}
         took: Usage = {"duration": round(perf_counter() - started, 6)}
         return await self._screen(call, response, params, took)
@@ -143,8 +147,7 @@ class GatedTools:
                 key = _key(call)
                 if key in self._holds:  # one like it was held in the meantime
                     key = call.id
-                hold = _Hold(call, held.decision)
-                _remember(self._holds, key, hold)
+                hold = self._holds[key] = _Hold(call, held.decision)
         return await self._outlast(key or "", hold, params)
 
     async def _outlast(self, key: str, hold: _Hold, params: Message) -> Event:
@@ -235,9 +238,3 @@ def _refusal(request: Message, text: str) -> Message:
 
 def _key(call: Event, state: Any = None) -> str:
     return digest_of([call.tool, call.args, ascii(state)])
-
-
-def _remember(table: dict[str, Any], key: str, value: object) -> None:
-    table[key] = value
-    if len(table) > _REMEMBERED:
-        del table[next(iter(table))]

@@ -18,7 +18,7 @@ from agents.util._approvals import evaluate_function_tool_approval, parse_functi
 
 from normstream.client.errors import Blocked, Held
 from normstream.client.exchange import awaiting
-from normstream.integrations.hook import Call, Intent, leave, refusal_text
+from normstream.integrations.hook import Call, Intent, hosted_refusal, leave, refusal_text
 from normstream.integrations.openai_agents.run import Asked, Run
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import new_id
@@ -46,10 +46,7 @@ def gated(run: Run, agent: str, tool: Any) -> Any:
     elif isinstance(tool, (sdk.ComputerTool, *_HARMLESS)) or run.allow_hosted:
         return tool
     else:
-        raise NormstreamError(
-            f"the provider runs {tool.name} itself, so no gate can stop it; "
-            "remove it, or pass allow_hosted=True"
-        )
+        raise hosted_refusal(tool.name)
     vars(gated_tool)["ungated"] = tool
     return gated_tool
 
@@ -200,9 +197,8 @@ def _around(
 
 def _shell_call(request: Any) -> tuple[str, Any]:
     action = request.data.action
-    return request.data.call_id, action.model_dump() if hasattr(action, "model_dump") else asdict(
-        action
-    )
+    args = action.model_dump() if hasattr(action, "model_dump") else asdict(action)
+    return request.data.call_id, args
 
 
 def _patch(operation: Any) -> tuple[str | None, Any]:
