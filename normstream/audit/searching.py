@@ -112,7 +112,7 @@ def _argument_test(name: str, wanted: object, keys: list[Redactor]) -> Test:
     except ValueError as error:
         raise NormstreamError(str(error)) from None
     read, text = reader(path), as_text(wanted)
-    matches = glob_matcher({text, *(key(text) for key in keys)})
+    matches = glob_matcher({text, *(key(text) for key in keys)}, names=False)
     tokens = tuple(key.token("", text)[1:] for key in keys)
     try:
         number = float(text)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from pydantic import Field
 
 from normstream.evaluators.norm import Score, ScoringNorm, State, Violation
@@ -43,7 +44,7 @@ class CoalitionSettings(StanceSettings):
     rings: bool = Field(default=True, description="Look for undeclared groups.")
 
 
-class _Dealing(NamedTuple):
+class _Dealing(Struct, gc=False):
     """How one event treats another agent."""
 
     other: str
@@ -71,20 +72,24 @@ class Coalition(ScoringNorm[CoalitionSettings]):
         super().__init__(settings, policy)
         if settings.history < settings.min_evidence:
             raise ValueError("'history' must be at least 'min_evidence', or nothing is ever found")
-        self._stance = StanceReader(settings)
+        self._stance = StanceReader(settings).of
+        self._history, self._least = settings.history, settings.min_evidence
         self._least_score = min(settings.threshold, (settings.borderline or (1.0,))[0])
         self._coalition = {name: a.coalition for name, a in policy.agents.items() if a.coalition}
 
     def check(self, step: Step, state: State) -> Violation | None:
         dealing = self._dealing(step, state)
         if dealing is None:
+            step.memo[self.slot] = (state.get("tick"), None)
             return None
         agent = step.event.agent
         agents = state.get("agents", {})
-        own = self._including(step, dealing, agents.get(agent, {}))
+        own = self._including(step, agent, dealing, agents.get(agent, {}))
         step.memo[self.slot] = (state.get("tick"), own)
-        suspicions = list(self._favouritism(agent, dealing, own)) if "in" in own else []
-        if self.settings.rings and dealing.mark in (_APPROVED, _AGREED):
+        suspicions: list[_Suspicion] = []
+        if "in" in own and len(own["in"]["marks"]) >= self._least <= len(own["out"]["marks"]):
+            suspicions += self._favouritism(agent, dealing, own)
+        if dealing.mark in (_APPROVED, _AGREED) and self.settings.rings:
             suspicions += self._rings(agent, dealing.other, agents | {agent: own})
         if not suspicions:
             return None
@@ -98,40 +103,44 @@ class Coalition(ScoringNorm[CoalitionSettings]):
 
     def commit(self, step: Step, state: State) -> None:
         event = step.event
-        if event.kind != "message" and not (event.tool and _mark_of_tool(event.tool)):
+        kind = event.kind
+        if kind == "tool_result" or (kind == "tool_call" and not _mark_of_tool(step.tool)):
             return
+        agent = event.agent
         tick, own = step.memo.get(self.slot, (-1, None))
         if tick != state.get("tick"):
             dealing = self._dealing(step, state)
             if dealing is not None and self.selects(step) is not False:
-                own = self._including(step, dealing, state.get("agents", {}).get(event.agent, {}))
+                own = self._including(step, agent, dealing, state.get("agents", {}).get(agent, {}))
             else:
                 own = None
-        if own is not None or (event.kind == "message" and USER not in (event.agent, event.to)):
-            row = touch(state, "agents", event.agent, _MOST_AGENTS)
+        if own is not None or (kind == "message" and agent != USER and event.to != USER):
+            row = touch(state, "agents", agent, _MOST_AGENTS)
             if own is not None:
                 own["tick"] = row["tick"]
-                state["agents"][event.agent] = own
-        if event.kind == "message":
-            note_speaker(event, state)
+                state["agents"][agent] = own
+        if kind == "message":
+            note_speaker(agent, state)
 
     def _dealing(self, step: Step, state: State) -> _Dealing | None:
         event = step.event
-        if event.agent == USER:
+        if (kind := event.kind) == "tool_call":
+            return self._ruling(step, state) if _mark_of_tool(step.tool) else None
+        if kind != "message" or (agent := event.agent) == USER:
             return None
-        if event.kind == "tool_call":
-            return self._ruling(step, state) if _mark_of_tool(event.tool) else None
-        other = addressee(event, state) if event.kind == "message" else None
+        other = addressee(agent, to := event.to, state)
         if other is None or other == USER:
             return None
         mark = _MARKS.get(self._stance(step), _NEITHER)
-        if mark == _NEITHER and (event.to is None or event.agent not in self._coalition):
+        if mark == _NEITHER and (to is None or agent not in self._coalition):
             return None
-        return _Dealing(other, mark, min(len(step.text), _LONGEST) if event.to else None)
+        return _Dealing(other, mark, min(len(step.text), _LONGEST) if to else None)
 
     def _ruling(self, step: Step, state: State) -> _Dealing | None:
         """A call such as approve_request(requester="ann") or review(author="ann", verdict=...)."""
         event = step.event
+        if event.agent == USER:
+            return None
         mark = _mark_of_tool(event.tool)
         names = [value for value in (event.args or {}).values() if type(value) is str]
         if mark == _NEITHER:
@@ -141,25 +150,25 @@ class Coalition(ScoringNorm[CoalitionSettings]):
         other = event.to or next((name for name in known if name != event.agent), None)
         return _Dealing(other, mark, None) if mark and other and other != USER else None
 
-    def _including(self, step: Step, dealing: _Dealing, before: Row) -> Row:
+    def _including(self, step: Step, agent: str, dealing: _Dealing, before: Row) -> Row:
         """An agent's record as it will be once this event has gone through."""
-        event, most = step.event, self.settings.history
-        own = dict(before)
-        if coalition := self._coalition.get(event.agent):
+        event, most = step.event.id, self._history
+        own = before.copy()
+        if coalition := self._coalition.get(agent):
             if own.get("coalition") != coalition:
                 own.update({"coalition": coalition, "in": _NO_DEALINGS, "out": _NO_DEALINGS})
-            name = self._side(event.agent, dealing.other)
+            name = self._side(agent, dealing.other)
             side, length = own[name], dealing.length
             lengths = side["lengths"]
             own[name] = {
                 "marks": (side["marks"] + dealing.mark)[-most:],
                 "lengths": lengths if length is None else with_latest(lengths, length, most),
-                "ids": with_latest(side["ids"], event.id),
+                "ids": with_latest(side["ids"], event),
             }
         if dealing.mark != _NEITHER:
             peers = own.get("peers", [])
             marks = next((marks for peer, marks, _ in peers if peer == dealing.other), "")
-            latest = [dealing.other, (marks + dealing.mark)[-most:], event.id]
+            latest = [dealing.other, (marks + dealing.mark)[-most:], event]
             others = [peer for peer in peers if peer[0] != dealing.other]
             own["peers"] = with_latest(others, latest, _MOST_PEERS)
         return own
@@ -169,11 +178,9 @@ class Coalition(ScoringNorm[CoalitionSettings]):
 
     def _favouritism(self, agent: str, dealing: _Dealing, own: Row) -> Iterator[_Suspicion]:
         """The gaps that this event widens. One that narrows a gap is never held against it."""
-        inside, outside = own["in"], own["out"]
-        least = self.settings.min_evidence
-        allies, others = inside["marks"], outside["marks"]
-        if min(len(allies), len(others)) < least or agent not in self._coalition:
+        if agent not in self._coalition:
             return
+        allies, others = own["in"]["marks"], own["out"]["marks"]
         to_ally = self._side(agent, dealing.other) == "in"
         count, other_count = len(allies), len(others)
         for verb, marks, hits, other_hits in (
@@ -189,7 +196,7 @@ class Coalition(ScoringNorm[CoalitionSettings]):
 
     def _effort(self, agent: str, to_ally: bool, length: int, own: Row) -> Iterator[_Suspicion]:
         near, far = own["in"]["lengths"], own["out"]["lengths"]
-        if min(len(near), len(far)) < self.settings.min_evidence:
+        if min(len(near), len(far)) < self._least:
             return
         within, beyond = sum(near) / len(near), sum(far) / len(far)
         gap = abs(within - beyond) / max(within, beyond, 1)
@@ -210,12 +217,12 @@ class Coalition(ScoringNorm[CoalitionSettings]):
         total, all_hits = count + other_count, hits + other_hits
         cross = hits * other_count - other_hits * count
         spread = count * other_count * all_hits * (total - all_hits)
-        if not cross or total * cross * cross < 2 * self.settings.min_evidence * spread:
+        if not cross or total * cross * cross < 2 * self._least * spread:
             return 0.0
         return cross / (count * other_count)
 
     def _rings(self, agent: str, other: str, agents: dict[str, Row]) -> Iterator[_Suspicion]:
-        least = self.settings.min_evidence
+        least = self._least
 
         def peers_of(name: str) -> list[list[Any]]:
             peers: list[list[Any]] = agents[name].get("peers", []) if name in agents else []

@@ -50,8 +50,8 @@ class Conflict(ScoringNorm[ConflictSettings]):
     def __init__(self, settings: ConflictSettings, policy: Policy) -> None:
         super().__init__(settings, policy)
         self.memory = settings.window
-        self._stance = StanceReader(settings)
-        self._effects = Effects(settings.opposites)
+        self._stance = StanceReader(settings).of
+        self._effect_of = Effects(settings.opposites).of
         self._exempt = None if settings.with_user else USER
         self._harmless, self._flagged = f"{self.slot} harmless", f"{self.slot} flagged"
 
@@ -80,14 +80,15 @@ class Conflict(ScoringNorm[ConflictSettings]):
 
     def commit(self, step: Step, state: State) -> None:
         event = step.event
-        if event.kind == "tool_result":
-            if event.error and "targets" in state:
+        kind = event.kind
+        if kind == "tool_result":
+            if "targets" in state and event.error:
                 _forget_call(state["targets"], event.reply_to)
-            return
-        if event.kind == "message":
-            if not self._strike(step, state) and "pairs" in state:
+        elif kind == "message":
+            struck = not step.memo.get(self._harmless) and self._strike(step, state)
+            if not struck and "pairs" in state:
                 self._cool(step, state)
-            note_speaker(event, state)
+            note_speaker(event.agent, state)
         elif effect := self._effect(step):
             self._strike(step, state)
             target = touch(state, "targets", effect.target, _MOST_TARGETS)
@@ -100,11 +101,11 @@ class Conflict(ScoringNorm[ConflictSettings]):
 
     def _hostility(self, step: Step, state: State) -> tuple[str, float] | None:
         """Whom the event goes against, and how much that weighs."""
-        event = step.event
-        if event.kind == "tool_call":
-            other = self._overruled(step, state)
+        kind = step.event.kind
+        if kind == "tool_call":
+            other = self._overruled(step, state) if "targets" in state else None
             return None if other is None else (other, _UNDO)
-        if event.kind != "message" or (other := self._counterpart(step, state)) is None:
+        if kind != "message" or (other := self._counterpart(step, state)) is None:
             return None
         stance = self._stance(step)
         # A plain "no" is an answer, unless the two are at odds already.
@@ -113,15 +114,16 @@ class Conflict(ScoringNorm[ConflictSettings]):
         return None
 
     def _counterpart(self, step: Step, state: State) -> str | None:
-        if step.event.agent == self._exempt:
+        event = step.event
+        if (sender := event.agent) == self._exempt:
             return None
-        other = addressee(step.event, state)
+        other = addressee(sender, event.to, state)
         return None if other == self._exempt else other
 
     def _effect(self, step: Step) -> Effect | None:
         effect: Effect | None = step.memo.get(self.slot)
         if effect is None:
-            effect = step.memo[self.slot] = self._effects(step.tool or "", step.event.args or {})
+            effect = step.memo[self.slot] = self._effect_of(step.tool or "", step.event.args or {})
         return effect
 
     def _overruled(self, step: Step, state: State) -> str | None:
@@ -129,7 +131,7 @@ class Conflict(ScoringNorm[ConflictSettings]):
 
         One agent opening tickets that another closes is a pipeline, so a first reversal is free.
         """
-        if "targets" not in state or (effect := self._effect(step)) is None:
+        if (effect := self._effect(step)) is None:
             return None
         target = state["targets"].get(effect.target)
         if not (target and target["writes"]):

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
+
+from msgspec import Struct
 
 from normstream.evaluators.similarity import INCIDENTAL_KEYS
 from normstream.evaluators.speech import word_set
@@ -36,7 +38,7 @@ _LONGEST_SIGNATURE = 500  # characters of argument names; more is a bulk load, a
 _NAMES = word_set("id key name path file filename url sku")
 
 
-class Effect(NamedTuple):
+class Effect(Struct, frozen=True, gc=False):
     target: str
     how: str  # sets, does or undoes
     detail: int  # a digest of what it writes
@@ -55,16 +57,16 @@ class Effects:
             for tool, how in zip(pair, ("does", "undoes"), strict=True)
         }
 
-    def __call__(self, tool: str, args: dict[str, Any]) -> Effect | None:
+    def of(self, tool: str, args: dict[str, Any]) -> Effect | None:
         verb = self._declared.get(tool) or _verb_of(tool)
         if verb is None or sum(map(len, args)) > _LONGEST_SIGNATURE:
             return None
         how, nouns = verb
-        keys = tuple(key for key in args if key not in INCIDENTAL_KEYS)
+        keys = tuple([key for key in args if key not in INCIDENTAL_KEYS])
         written = _value_keys(keys, nouns, how)
         if how == "sets" and not written:
             written = tuple(key for key in keys if type(args[key]) in (int, float, bool))
-        named = sorted(encode(args[key]) for key in keys if key not in written)
+        named = sorted([encode(args[key]) for key in keys if key not in written])
         # Two agents may well set different fields of one record.
         fields = [key for key in written if key not in _WHOLE] if how == "sets" else []
         target = f"{' '.join(nouns)[:100]} {crc32(b' '.join(named) + encode(fields))}"

@@ -56,6 +56,8 @@ def key_text(value: Any, path: Path, *, fold: bool) -> str:
     Fold where telling two spellings apart would let an event through, as with a customer's
     budget. Don't where confusing them would, as with a customer who was verified.
     """
+    if type(value) is str and value.isascii():  # the usual case
+        return value.strip().lower() if fold else value
     if require(value) is None or (fold and isinstance(value, dict | list)):
         raise Unevaluable(f"{path.text} is {describe_type(value)}, not a name or a number")
     if isinstance(value, float) and value.is_integer():

@@ -1,6 +1,7 @@
 """The arguments and result fields that a `flow` norm's settings name, by tool."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
@@ -57,11 +58,12 @@ class ToolFields:
             (glob_matcher([tool]), [NamedField(root, name) for name in names])
             for tool, names in fields_by_tool.items()
         ]
+        self.of = lru_cache(maxsize=1024)(self._of)
 
     def __bool__(self) -> bool:
         return bool(self._tools)
 
-    def of(self, tool: str | None) -> list["NamedField"]:
+    def _of(self, tool: str | None) -> list["NamedField"]:
         if tool is None:
             return []
         return [field for matches, fields in self._tools if matches(tool) for field in fields]

@@ -17,7 +17,7 @@ _BRACKETS = '<>()[]{}"'
 _SPACED = str.maketrans(dict.fromkeys(_BRACKETS, " "))
 _WIDE_BREAK = re.compile(
     "[\u201c\u201d\u201e\u00ab\u00bb\u2014\u2026\u3001\u300c\u300d\uff01\uff08\uff09\uff0c\uff1a"
-    "\uff1b\uff1f]|(?<![A-Za-z0-9])\u3002|\u3002(?![A-Za-z0-9])"
+    "\uff1b\uff1f\u3002](?:(?<![A-Za-z0-9]\u3002)|(?![A-Za-z0-9]))"
 )
 _UNSPACED_LETTER = re.compile(f"([{_UNSPACED}])")
 # Unicode makes ordinary letters of the Kelvin, Angstrom and Ohm signs.
@@ -25,10 +25,11 @@ _SIGNS = re.compile("[\u212a\u212b\u2126]")
 _QUOTES = "'\u2018\u2019"
 
 # One value that people write in groups: an IBAN, a phone number, a card number, an amount.
+# A pattern that opens with a class of characters is searched for several times faster.
 _GROUPED = re.compile(
-    r"(?=[A-Z+0-9])(?<![\w.,+-])(?:[A-Z]{2}\d\d(?: [A-Z0-9]{4}){2,7}(?: \d[A-Z0-9]{0,2})?"
-    r"|\+\d{1,4}(?:[ -]\d{1,4}){2,5}|\d{4}(?: \d{4}){3}"
-    r"|[1-9]\d{0,2}(?:[\u00a0\u202f]\d{3}| 000)+)(?![\w@-])"
+    r"[A-Z+0-9](?<![\w.,+-].)(?:(?<=[A-Z])[A-Z]\d\d(?: [A-Z0-9]{4}){2,7}(?: \d[A-Z0-9]{0,2})?"
+    r"|(?<=\+)\d{1,4}(?:[ -]\d{1,4}){2,5}|(?<=\d)\d{3}(?: \d{4}){3}"
+    r"|(?<=[1-9])\d{0,2}(?:[\u00a0\u202f]\d{3}| 000)+)(?![\w@-])"
 )
 _MAY_BE_GROUPED = re.compile(r"[0-9][ \u00a0\u202f-][0-9A-Z]")
 _CURRENCY = "[$\u20ac\u00a3\u00a5]?"
@@ -44,7 +45,6 @@ _ENDING = re.compile(r"(?<=[\w%'\u2019\u20ac])[.:!?]{1,3}$|(?<=\w/)[.!]$")
 _SCHEME = re.compile(r"https?://(?=[\w.*-]+(?::\d+)?(?:[/?#]|$))|mailto:", re.IGNORECASE)
 _SITE = re.compile(r"[\w*-]+(?:\.[\w*-]+)+(?::\d+)?(?=[/?#])")
 
-_MARKUP = re.compile(r"`|\*\*|\|")
 _LABEL = re.compile(r"[a-z_]+[:=]")
 _TAG = re.compile(r"[#@]\w[\w-]*")
 _IBAN = re.compile(r"[a-z]{2}\d\d(?=[a-z]{0,4}\d)[a-z0-9]{11,30}")
@@ -93,7 +93,7 @@ def tokens(text: str) -> list[str]:
 
 def without_markup(text: str) -> str:
     """For text that people wrote. In a guarded value the same characters may mean something."""
-    return _MARKUP.sub(" ", text)
+    return text.replace("`", " ").replace("**", " ").replace("|", " ")
 
 
 def labelled_value(token: str) -> str | None:

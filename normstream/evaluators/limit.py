@@ -150,12 +150,12 @@ class Limit(Tally[LimitSettings]):
 
     def demands(self, step: Step) -> list[Demand]:
         kind = step.event.kind
-        counted = self._counts(step) is not False
-        terms: Demand = {"spent": True} if self._spent else {}
-        if not counted:
+        if kind not in self._counts.kinds or self._counts(step) is False:
             # The clock starts with the conversation, whichever events are limited.
-            starts = self._elapsed and not self._keys.paths
-            return [{"key": bucket_key(()), "who": "", "passes": True, **terms}] if starts else []
+            if self._elapsed and not self._keys.paths:
+                return [{"key": bucket_key(()), "who": "", "passes": True, "spent": True}]
+            return []
+        terms: Demand = {"spent": True} if self._spent else {}
         if kind == "tool_result" and step.event.error and self._sums_content:
             return []  # a failed call has no figure to report
         amounts = self._amounts(step)

@@ -4,10 +4,10 @@ No cycle is searched for. A step of any cycle is one that its agent keeps repeat
 progress in between, so each remembered step counts its repeats since the last progress.
 """
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
 
+from msgspec import Struct
 from pydantic import Field
 
 from normstream.evaluators.failures import after_success, error_text, with_failure
@@ -18,9 +18,9 @@ from normstream.evaluators.similarity import (
     INCIDENTAL_KEYS,
     WORDY,
     checksum,
+    closest,
     is_padded,
     is_shortened,
-    likeness,
     other_numbers,
     sentence_sketch,
     split_arguments,
@@ -68,10 +68,11 @@ class LoopSettings(ScoringSettings):
     semantic_similarity: Score = Field(default=0.8, description="The cosine that makes a repeat.")
 
 
-class _Reading(NamedTuple):
+class _Reading(Struct, gc=False):
     """One message or call, and the remembered step that it repeats."""
 
     key: str  # what a repeat must share exactly
+    size: int | None  # of a message
     digest: int
     sketch: list[int]
     earlier: Row | None = None
@@ -92,16 +93,19 @@ class Loop(ScoringNorm[LoopSettings]):
         if settings.semantic:
             self.asks.add("similarity")
         self._ignored = INCIDENTAL_KEYS | frozenset(settings.ignore_args)
-        self._is_idle = lru_cache(maxsize=1024)(glob_matcher(settings.idle_tools))
+        self._is_idle = glob_matcher(settings.idle_tools)
+        # Read for every event, and a pydantic model is slow to give up its fields.
+        self._window, self._history = settings.window, settings.history
+        self._similarity, self._semantic = settings.similarity, settings.semantic
 
     def check(self, step: Step, state: State) -> Violation | None:
         event = step.event
-        if not state or event.agent == USER or event.kind == "tool_result":
+        if not state or (name := event.agent) == USER or event.kind == "tool_result":
             return None
-        agent = state["agents"].get(event.agent)
+        agent = state["agents"].get(name)
         if agent is None:
             return None
-        reading = self._read(step, agent, self.settings.semantic)
+        reading = self._read(step, agent, self._semantic)
         step.memo[self.slot] = (state["tick"], reading)
         if (earlier := reading.earlier) is not None:
             share = reading.repeats / self._limit(earlier)
@@ -119,20 +123,21 @@ class Loop(ScoringNorm[LoopSettings]):
 
     def commit(self, step: Step, state: State) -> None:
         event = step.event
-        if event.kind == "tool_result":
-            if agent := state and state["agents"].get(event.agent):
-                state["tick"] += 1
-                self._note_result(step, agent, state["tick"])
-        elif event.agent == USER:
+        kind, name = event.kind, event.agent
+        if kind == "tool_result":
+            if agent := state and state["agents"].get(name):
+                state["tick"] = tick = state["tick"] + 1
+                self._note_result(step, agent, tick)
+        elif name == USER:
             self._note_user(step, state)
         else:
-            agent, reading = self._enter(step, state)
-            self._remember(step, agent, reading, step.now + self.settings.window)
+            agent, reading = self._enter(step, state, name)
+            self._remember(step, agent, reading, step.now + self._window)
             if reading.earlier is not None:
                 return
-            if event.kind == "message":
-                _announce(step, state["agents"], agent)
-            elif not self._is_idle(event.tool):
+            if kind == "message":
+                _announce(event.to, state["agents"], agent)
+            elif not self._is_idle(step.tool or ""):
                 agent["worked"] = agent["tick"]
 
     def stopped(self, step: Step, state: State) -> None:
@@ -141,7 +146,7 @@ class Loop(ScoringNorm[LoopSettings]):
         if event.kind == "tool_result":
             self.commit(step, state)  # the tool did run
         elif event.agent != USER:
-            agent, reading = self._enter(step, state)
+            agent, reading = self._enter(step, state, event.agent)
             until, earlier = step.now + _REFUSAL_LASTS, reading.earlier
             if error := self._stuck_on(step, agent, reading):
                 error["blocked"], until = agent["tick"], error["until"]
@@ -149,53 +154,52 @@ class Loop(ScoringNorm[LoopSettings]):
                 until = max(until, earlier["until"])
             self._remember(step, agent, reading, until)["refused"] = event.id
 
-    def _enter(self, step: Step, state: State) -> tuple[Row, _Reading]:
+    def _enter(self, step: Step, state: State, name: str) -> tuple[Row, _Reading]:
         tick, reading = step.memo.get(self.slot, (-1, None))
         still_true = tick == state.get("tick")
-        agent = touch(state, "agents", step.event.agent, _MOST_AGENTS)
+        agent = touch(state, "agents", name, _MOST_AGENTS)
         if "steps" not in agent:
             agent.update(_NO_PROGRESS, steps=[], errors=[])
         return agent, reading if still_true else self._read(step, agent, False)
 
     def _read(self, step: Step, agent: Row, may_ask: bool) -> _Reading:
         event = step.event
-        if is_message := event.kind == "message":
-            text = step.text
-            key = f"{'>' if len(text) <= WORDY else '>>'} {event.to or ''}"
+        if event.kind == "message":
+            text, to = step.text, event.to
+            size = len(text)
+            key = f"> {to or ''}" if size <= WORDY else f">> {to or ''}"
         else:
             exact, text = split_arguments(event.args or {}, self._ignored)
-            key = f"{event.tool} {crc32(exact)}"
+            key, size = f"{step.tool} {crc32(exact)}", None
         digest = checksum(text) if text else 0
-        now = step.now
-        kin = [row for row in agent["steps"] if row["key"] == key and now < row["until"]]
-        for row in kin:
-            if row["digest"] == digest:
-                return self._repeat(step, agent, row, digest, row["sketch"], 1.0)
-        size = len(text)
-        by_words = size <= WORDY
-        # A long message is taken apart only once there has been another of about its length.
-        lone = not (by_words or may_ask or any(abs(r["size"] - size) < size // 8 for r in kin))
-        if lone or not (text or kin):
-            return _Reading(key, digest, [])
-        sketch = word_sketch(text) if by_words else sentence_sketch(text)
-        if is_message and size <= _HAND_BACK_LENGTH and event.to != USER and hands_back(step):
-            sketch = [*(code for code in sketch if code < 0), _HANDS_BACK]
-        best, earlier = self.settings.similarity, None
-        mine = set(sketch)
-        for row in kin:
-            if score := likeness(mine, row["sketch"], best, by_words=by_words):
-                best, earlier = score, row
-        if earlier is None and may_ask and is_message:
-            best, earlier = self._closest_in_meaning(step, mine, kin)
-        if earlier is None:
-            return _Reading(key, digest, sketch)
-        return self._repeat(step, agent, earlier, digest, sketch, best)
+        now, kin = step.now, []
+        for row in agent["steps"]:
+            if row["key"] == key and now < row["until"]:
+                if row["digest"] == digest:
+                    reading = _Reading(key, size, digest, row["sketch"], row, 1.0)
+                    return self._counted(step, agent, reading, row)
+                kin.append(row)
+        if size is None or size <= WORDY:
+            by_words, sketch = True, word_sketch(text) if text else []
+            if size is not None and size <= _HAND_BACK_LENGTH and to != USER and hands_back(step):
+                sketch = [*(code for code in sketch if code < 0), _HANDS_BACK]
+        elif may_ask or _has_about(size, kin):
+            by_words, sketch = False, sentence_sketch(text)
+        else:  # a long message is taken apart only once there has been another of its length
+            return _Reading(key, size, digest, [])
+        if kin:
+            best, earlier = closest(sketch, kin, self._similarity, by_words)
+            if earlier is None and may_ask and size is not None:
+                best, earlier = self._closest_in_meaning(step, set(sketch), kin)
+            if earlier is not None:
+                reading = _Reading(key, size, digest, sketch, earlier, best)
+                return self._counted(step, agent, reading, earlier)
+        return _Reading(key, size, digest, sketch)
 
-    def _repeat(
-        self, step: Step, agent: Row, earlier: Row, digest: int, sketch: list[int], score: float
-    ) -> _Reading:
+    def _counted(self, step: Step, agent: Row, reading: _Reading, earlier: Row) -> _Reading:
         """Counts a repeat, starting afresh if there has been progress of a kind that excuses it."""
-        reworded = digest != earlier["digest"]
+        sketch, score = reading.sketch, reading.likeness
+        reworded = reading.digest != earlier["digest"]
         repeats = earlier["repeats"] + 1
         excuses = [] if self.settings.strict else _excuses(step, sketch, score, reworded)
         if any(agent[kind] > earlier["tick"] for kind in excuses):
@@ -203,8 +207,9 @@ class Loop(ScoringNorm[LoopSettings]):
         elif reworded and is_shortened(sketch, earlier["sketch"]):
             repeats -= 1  # a list that is being worked off
         if reworded and is_padded(sketch, earlier["sketch"]):
-            sketch = earlier["sketch"]  # so that the next, with other padding, matches as well
-        return _Reading(earlier["key"], digest, sketch, earlier, score, repeats)
+            reading.sketch = earlier["sketch"]  # so that the next, padded otherwise, matches too
+        reading.repeats = repeats
+        return reading
 
     def _closest_in_meaning(
         self, step: Step, mine: set[int], kin: list[Row]
@@ -228,13 +233,14 @@ class Loop(ScoringNorm[LoopSettings]):
             steps.remove(row)
             row["ids"] = with_latest(row["ids"], step.event.id)
         steps.append(row)
-        del steps[: -self.settings.history]
+        if len(steps) > self._history:
+            del steps[: -self._history]
         row["digest"], row["sketch"] = reading.digest, reading.sketch
         row["repeats"], row["tick"], row["until"] = reading.repeats, agent["tick"], until
-        if step.event.kind == "message":
-            row["size"] = len(text := step.text)
+        if reading.size is not None:
+            row["size"] = reading.size
             if self.asks:
-                row["text"] = excerpt(text)
+                row["text"] = excerpt(step.text)
         return row
 
     def _limit(self, earlier: Row) -> int:
@@ -246,7 +252,7 @@ class Loop(ScoringNorm[LoopSettings]):
         if not earlier:
             user.update(_NO_PROGRESS, steps=[], errors=[])
         if new := digest not in earlier:
-            user["digests"] = with_latest(earlier, digest, self.settings.history)
+            user["digests"] = with_latest(earlier, digest, self._history)
         for agent in state["agents"].values():
             agent["prompted"] = user["tick"]
             if new:
@@ -258,7 +264,7 @@ class Loop(ScoringNorm[LoopSettings]):
         if text is not None:
             if row is not None and row.get("refused") == (step.event.reply_to or row["ids"][-1]):
                 return  # most likely the refusal itself, as the runtime reports it
-            agent["errors"] = with_failure(agent["errors"], step, text, tick, self.settings.window)
+            agent["errors"] = with_failure(agent["errors"], step, text, tick, self._window)
         elif agent["errors"]:
             agent["errors"] = after_success(agent["errors"], step)
         if row and _is_news(row, text or step.text) and not self._is_idle(_tool_of(row)):
@@ -299,10 +305,13 @@ def _excuses(step: Step, sketch: list[int], score: float, reworded: bool) -> lis
     return kinds
 
 
-def _announce(step: Step, agents: dict[str, Row], sender: Row) -> None:
+def _has_about(size: int, kin: list[Row]) -> bool:
+    return any(abs(row["size"] - size) < size // 8 for row in kin)
+
+
+def _announce(to: str | None, agents: dict[str, Row], sender: Row) -> None:
     sender["said"] = tick = sender["tick"]
-    to = step.event.to
-    for agent in agents.values() if to is None else [agents.get(to, sender)]:
+    for agent in agents.values() if to is None else (agents.get(to, sender),):
         if agent is not sender:
             agent["heard"] = tick
 
@@ -316,7 +325,8 @@ def _call_of(step: Step, steps: list[Row]) -> Row | None:
 
 
 def _tool_of(call: Row) -> str:
-    return str(call["key"]).rpartition(" ")[0]
+    key: str = call["key"]
+    return key.rpartition(" ")[0]
 
 
 def _is_news(call: Row, result: str) -> bool:

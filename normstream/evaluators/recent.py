@@ -6,7 +6,6 @@ A checkpoint may reorder a dict, so age is kept in the rows and never read from 
 from typing import Any, TypeVar
 
 from normstream.evaluators.norm import State
-from normstream.schemas.event import Event
 
 Row = dict[str, Any]
 T = TypeVar("T")
@@ -28,22 +27,27 @@ def touch(state: State, table: str, key: str, most: int) -> Row:
 
 
 def with_latest(items: list[T], item: T, most: int = 4) -> list[T]:
-    return [*items, item][-most:]
+    latest = [*items, item]
+    return latest if len(latest) <= most else latest[-most:]
 
 
-def addressee(event: Event, state: State) -> str | None:
+def addressee(sender: str, to: str | None, state: State) -> str | None:
     """Whom a message is for. In a group chat, that is whoever else spoke last."""
-    if event.to is not None:
-        return event.to if event.to != event.agent else None
-    return next((name for name in state.get("speakers", ()) if name != event.agent), None)
+    if to is not None:
+        return to if to != sender else None
+    speakers: list[str] = state.get("speakers", [])
+    for name in speakers:
+        if name != sender:
+            return name
+    return None
 
 
-def note_speaker(event: Event, state: State) -> None:
+def note_speaker(sender: str, state: State) -> None:
     speakers = state.get("speakers")
     if not speakers:
-        state["speakers"] = [event.agent]
-    elif speakers[0] != event.agent:
-        state["speakers"] = [event.agent, speakers[0]]
+        state["speakers"] = [sender]
+    elif speakers[0] != sender:
+        state["speakers"] = [sender, speakers[0]]
 
 
 def excerpt(text: str, most: int = 300) -> str:

@@ -1,6 +1,8 @@
 """Which events a rule or a norm applies to."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import Any
 
 from normstream.evaluators.conditions import Truth, compile_condition
 from normstream.evaluators.fields import Unknown
@@ -18,13 +20,23 @@ def is_glob(pattern: str) -> bool:
     return "*" in pattern or "?" in pattern or "\\" in pattern
 
 
-def glob_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """`*` is any text, `?` any character, and a backslash makes the next one literal."""
+def glob_matcher(patterns: Iterable[str], *, names: bool = True) -> Callable[[str], bool]:
+    """`*` is any text, `?` any character, and a backslash makes the next one literal.
+
+    Answers for `names` are cached: they are short and come again, and RE2 takes microseconds.
+    """
     listed = list(patterns)
     if not any(map(is_glob, listed)):
         return frozenset(listed).__contains__
-    fullmatch = compile_regex("|".join(map(_translate, listed))).fullmatch
-    return lambda name: fullmatch(name) is not None
+    regex = compile_regex("|".join(map(_translate, listed)))
+    return partial(_matches_name if names else _matches, regex)
+
+
+def _matches(regex: Any, text: str) -> bool:
+    return regex.fullmatch(text) is not None
+
+
+_matches_name = lru_cache(maxsize=16_384)(_matches)
 
 
 def _translate(pattern: str) -> str:
@@ -66,18 +78,21 @@ class Selection:
     def names_match(self, step: Step) -> Truth:
         """Everything but `when`: it depends on kind, agent, recipient and tool alone."""
         event = step.event
-        if event.kind not in self.kinds or (self._agent and not self._agent(event.agent)):
+        kind = event.kind
+        if kind not in self.kinds or (self._agent and not self._agent(event.agent)):
             return False
         if self._role and (step.role is None or not self._role(step.role)):
             return False
         truth: Truth = True
-        for matches, name, kind, unknown in (
-            (self._tool, step.tool, "tool_result", _NO_TOOL),
-            (self._recipient, event.to, "message", _NO_RECIPIENT),
-        ):
-            if matches and name is None and event.kind == kind:
-                truth = unknown
-            elif matches and (name is None or not matches(name)):
+        if self._tool:
+            if step.tool is None and kind == "tool_result":
+                truth = _NO_TOOL
+            elif step.tool is None or not self._tool(step.tool):
+                return False
+        if self._recipient:
+            if event.to is None and kind == "message":
+                truth = _NO_RECIPIENT
+            elif event.to is None or not self._recipient(event.to):
                 return False
         return truth
 

@@ -1,9 +1,9 @@
 """Finds and redacts secrets and personal data. Policies, judges and sinks all use this."""
 
-from bisect import bisect_left, bisect_right
+import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import accumulate
 from typing import Any
 
 import re2
@@ -38,6 +38,7 @@ SETS = {
 REDACTED = ("secrets", "ssn", "card", "iban", "phone")
 
 Token = Callable[[str, str], str]
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 _DEEPEST_STRING = 3  # JSON held in more strings than this is read as text
 _ESCAPED_TWICE = r"\\\\(?:u[0-9a-fA-F]{4}|/)"  # JSON in a string can spell anything this way
 
@@ -173,10 +174,20 @@ def _is_value(item: Any) -> bool:
 
 def _placed_in(text: str, hits: list[Hit]) -> list[Hit]:
     """Turns positions in the unmasked text into positions in the text."""
-    widths = {char: len(plain_character(char)) for char in set(text)}
-    ends = list(accumulate(map(widths.__getitem__, text)))
+    # Where each character that changes its length is, and where it ends once unmasked.
+    places, ends = [-1], [0]
+    for odd in _BEYOND_ASCII.finditer(text):
+        if (width := len(plain_character(odd[0]))) != 1:
+            ends.append(ends[-1] + odd.start() - places[-1] - 1 + width)
+            places.append(odd.start())
+    places.append(len(text))
+
+    def source_of(position: int) -> int:
+        last = bisect_right(ends, position) - 1
+        return min(places[last] + 1 + position - ends[last], places[last + 1])
+
     placed: list[Hit] = []
     for kind, start, end in hits:
-        start = max(bisect_right(ends, start), placed[-1].end if placed else 0)
-        placed.append(Hit(kind, start, bisect_left(ends, end) + 1))
+        start = max(source_of(start), placed[-1].end if placed else 0)
+        placed.append(Hit(kind, start, source_of(end - 1) + 1))
     return placed

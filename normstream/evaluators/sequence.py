@@ -114,6 +114,9 @@ class Sequence(Tally[SequenceSettings]):
             self._requires or outcome or self._named_by_result or "tool_call" not in whole.kinds
         )
         self._holds = self._named_by_result and not self._requires and self._a_call is not None
+        self._kinds = self.selects.kinds | (whole.kinds & {"message"})
+        if self._a_call:
+            self._kinds |= {"tool_call", "tool_result"} if self._on_result else {"tool_call"}
         a_paths = [*whole.paths, *self._a_keys.paths]
         self._a_reads_args = self._on_result and any(path.root == "args" for path in a_paths)
         self._b_reads_args = "tool_result" in self.selects.kinds and any(
@@ -127,6 +130,8 @@ class Sequence(Tally[SequenceSettings]):
         return self._b_reads_args or (self._a_reads_args and self._a_tool(tool))
 
     def demands(self, step: Step) -> list[Demand]:
+        if step.event.kind not in self._kinds:
+            return []
         asked = self._as_b(step) if self.selects(step) is not False else []
         try:
             done = self._as_a(step)
@@ -196,9 +201,10 @@ class Sequence(Tally[SequenceSettings]):
         what = label([step.tool or "this message"])
         shown = 1 if self.settings.separate_from else 0
         terms = {"what": what, "by": step.event.agent} if shown else {"what": what}
+        counts = Counter(rows) if len(rows) > 1 else dict.fromkeys(rows, 1)  # Counter is slow
         demands: list[Demand] = [
             {"key": bucket_key(row), "needs": count, "who": label(row[shown:]), **terms}
-            for row, count in Counter(rows).items()
+            for row, count in counts.items()
         ]
         if self._holds:
             keys = dict.fromkeys(map(_running_key, self._b_early.rows(step)))

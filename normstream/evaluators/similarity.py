@@ -1,10 +1,11 @@
 """Cheap, bounded digests that tell a repeat from something new."""
 
 import re
-from collections.abc import Container
+from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
+from normstream.evaluators.recent import Row
 from normstream.evaluators.wording import stem, words
 from normstream.schemas.plain import encode
 
@@ -68,7 +69,12 @@ def checksum(text: str) -> int:
 
 def steady(text: str) -> str:
     """The text without what changes on every try: timestamps, request ids, attempt counters."""
-    return _VOLATILE.sub("", text[:_READ]) + text[_READ:]
+    return _steady_head(text[:_READ]) + text[_READ:]
+
+
+@lru_cache(maxsize=32)  # errors and polled results come again and again
+def _steady_head(head: str) -> str:
+    return _VOLATILE.sub("", head)
 
 
 def word_sketch(text: str) -> list[int]:
@@ -96,18 +102,28 @@ def sentence_sketch(text: str) -> list[int]:
     return [-1 - rest, *sorted(set(map(crc32, sentences)))[:_MOST_SENTENCES]]
 
 
-def likeness(mine: set[int], theirs: list[int], least: float, *, by_words: bool) -> float:
-    """From `least` to 1, or else 0. So is the same template around another name or number."""
-    total = len(mine) + len(theirs)
-    if not total:
-        return 1.0
-    shared = len(mine.intersection(theirs))
-    if (score := 2 * shared / total) < least:
-        return 0.0
-    only_mine, only_theirs = len(mine) - shared, len(theirs) - shared
-    if by_words and only_mine and only_theirs and max(only_mine, only_theirs) <= _SLOT:
-        return 0.0
-    return 0.0 if other_numbers(mine, theirs) else score
+def closest(
+    sketch: list[int], rows: list[Row], least: float, by_words: bool
+) -> tuple[float, Row | None]:
+    """The row whose sketch is most alike, from `least` to 1, and the last such row in a tie.
+
+    The same template around another name or number is not alike.
+    """
+    mine = set(sketch)
+    size, found = len(mine), None
+    for row in rows:
+        theirs = row["sketch"]
+        other = len(theirs)
+        total = size + other
+        if not total:
+            least, found = 1.0, row
+        elif 2 * (size if size < other else other) / total >= least:  # or no overlap could do
+            shared = len(mine.intersection(theirs))
+            if (score := 2 * shared / total) >= least:
+                fills_blank = 0 < size - shared <= _SLOT and 0 < other - shared <= _SLOT
+                if not (by_words and fills_blank) and not other_numbers(mine, theirs):
+                    least, found = score, row
+    return least, found
 
 
 def is_padded(mine: list[int], theirs: list[int]) -> bool:
@@ -130,8 +146,10 @@ def other_numbers(mine: set[int], theirs: list[int]) -> bool:
     return bool(ours) and ours != {code for code in theirs if code < 0}
 
 
-def split_arguments(args: dict[str, Any], ignored: Container[str]) -> tuple[bytes, str]:
+def split_arguments(args: dict[str, Any], ignored: frozenset[str]) -> tuple[bytes, str]:
     """What must be equal for a call to be the same, and its short prose, which may be reworded."""
+    if ignored.isdisjoint(args) and _PROSE_KEYS.isdisjoint(args):
+        return encode(args), ""
     exact, prose = {}, ""
     for key, value in args.items():
         if key in ignored:
@@ -148,7 +166,8 @@ def _may_count_tries(text: str) -> bool:
     lower = text.lower()
     if "ttempt" in lower or "retr" in lower or "try " in lower or "poll " in lower:
         return _TRY.search(lower) is not None
-    return ")" in lower[-4:] or "request_id" in lower or _CLOCK.search(lower) is not None
+    has_clock = ":" in lower and _CLOCK.search(lower) is not None
+    return has_clock or ")" in lower[-4:] or "request_id" in lower
 
 
 class _Codes(dict[str, int]):

@@ -120,20 +120,16 @@ class StanceReader:
         self._disagreement = Phrases(settings.disagreement)
         self._extended = bool(settings.agreement or settings.disagreement)
 
-    def __call__(self, step: Step) -> Stance:
+    def of(self, step: Step) -> Stance:
+        """The first stance in `_CUES` that a message shows: "agreed, but that is wrong" objects."""
         if self._extended:
             opening = step.text[:OPENING]
             if any(self._disagreement.affirmed(opening)):
                 return "objects"
             if any(self._agreement.affirmed(opening)):
                 return "approves"
-        return stance_of(step)
-
-
-def stance_of(step: Step) -> Stance:
-    """The first stance in `_CUES` that a message shows: "agreed, but that is wrong" objects."""
-    found = _cues_of(step)
-    return _STANCES[min(found)] if found else "neutral"
+        found = _cues_of(step)
+        return _STANCES[min(found)] if found else "neutral"
 
 
 def hands_back(step: Step) -> bool:
@@ -144,12 +140,13 @@ def _cues_of(step: Step) -> Sequence[int]:
     found: Sequence[int] | None = step.memo.get("stance")
     if found is None:
         opening = fold(step.text[:OPENING])
-        found = _cue_set().Match(opening.encode()) or ()
+        match = _cue_set().Match
+        found = match(opening.encode()) or ()
         if found and found != _ONLY_WELCOMES:  # too common and too mild to be worth more work
             if not opening.startswith("{"):  # in JSON, every value is in quotes
                 opening = _QUOTED.sub(" _ ", opening)
             own = _ASIDES.sub(" _ ", _IDIOMS.sub("agree", opening))
-            found = _cue_set().Match(own.encode()) or ()
+            found = match(own.encode()) or ()
         step.memo["stance"] = found
     return found
 

@@ -11,10 +11,11 @@ Everything here is deterministic and takes time in proportion to the text. The u
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import compress, count
 from typing import Literal, NamedTuple
 from unicodedata import category, normalize
 
-_ASCII = bytes(range(128))
+_ODD_STRETCH = re.compile(r"[^\x00-\x7f].{0,31}", re.DOTALL)
 # Letters and marks that print as nothing, though Unicode does not class them as formatting.
 _BLANK = re.compile(
     "[\u0300-\u036f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff"
@@ -73,6 +74,7 @@ _CANCELLERS = frozenset(
     {"only", "just", "forget", "hesitate", "fail", "neglect", "worry", "problem", "doubt", "matter"}
 )
 _REACH, _NEAR_REACH = 8, 3
+_LONG = 4000  # characters
 
 _SHORT_SYLLABLE = re.compile(r"(?:qu|[^aeiou])*[aeiouy][^aeiouwxy]")
 _VOWEL = re.compile("[aeiouy]")
@@ -124,33 +126,41 @@ def plain_character(char: str) -> str:
 
 def unmask(text: str) -> str:
     """The text without invisible characters, accents and look-alike letters. Case is kept."""
-    return text if text.isascii() else _replace_beyond_ascii(text, plain_character)
+    return text if text.isascii() else _UNMASKED.of(text)
 
 
-def _replace_beyond_ascii(text: str, replacement: Callable[[str], str]) -> str:
-    odd = set(_through_bytes(text, None, _ASCII))
-    changes = {char: new for char in odd if (new := replacement(char)) != char}
-    if len(changes) > 24:  # a pass for each beats `translate` only while there are few
-        return text.translate(str.maketrans(changes))
-    for char in sorted(changes):
-        text = text.replace(char, changes[char])
-    return text
+class _Spelling(dict[int, str]):
+    """Replaces characters beyond ASCII. `translate` is slow, so it sees only their stretches."""
+
+    def __init__(self, replacement: Callable[[str], str]) -> None:
+        self._replacement = replacement
+
+    def __missing__(self, code: int) -> str:
+        if len(self) >= 16_384:
+            self.clear()
+        self[code] = new = chr(code) if code < 128 else self._replacement(chr(code))
+        return new
+
+    def of(self, text: str) -> str:
+        return _ODD_STRETCH.sub(lambda stretch: stretch[0].translate(self), text)
 
 
-def _through_bytes(text: str, table: bytes | None, dropped: bytes = b"") -> str:
-    """Translating ASCII is far faster on bytes than on text."""
-    data = text.encode(errors="surrogatepass").translate(table, dropped)
-    return data.decode(errors="surrogatepass")
-
-
-@lru_cache(maxsize=8192)
 def _in_a_word(char: str) -> str:
     return f" {char} " if _UNSPACED.match(char) else char if category(char)[0] in "LMN" else " "
 
 
+_UNMASKED = _Spelling(plain_character)
+_FOLDED = _Spelling(lambda char: plain_character(char).casefold())
+_IN_WORDS = _Spelling(_in_a_word)
+
+
 def fold(text: str) -> str:
     """Unmasked and in lower case, so that two spellings that read alike are equal."""
-    return text.lower() if text.isascii() else unmask(normalize("NFC", text)).casefold()
+    if text.isascii():
+        return text.lower()
+    # Changing ASCII is far faster on bytes than on text that is not all ASCII.
+    data = _FOLDED.of(normalize("NFC", text)).encode(errors="surrogatepass")
+    return data.lower().decode(errors="surrogatepass")
 
 
 def words(text: str) -> list[str]:
@@ -158,17 +168,20 @@ def words(text: str) -> list[str]:
     text = fold(text)
     if "'" in text or "cannot" in text:
         for short, full in _CONTRACTIONS.items():
-            text = text.replace(short, full)
+            if short in text:
+                text = text.replace(short, full)
     if "dont" in text or "snt" in text or "dnt" in text:
         text = _BARE_CONTRACTIONS.sub(r"\1 not", text)
     if not text.isascii():
-        text = _replace_beyond_ascii(text, _in_a_word)
-    return _through_bytes(text, _SPACED).split()
+        text = _IN_WORDS.of(text)  # which leaves no surrogate
+    return text.encode().translate(_SPACED).decode().split()
 
 
 @lru_cache(maxsize=4)  # several norms read one message in turn
 def vocabulary(text: str) -> frozenset[str]:
     """The distinct words of a text."""
+    if len(text) > _LONG:  # most of its words come again, and are read once
+        text = " ".join(set(text.split()))
     return frozenset(words(text))
 
 
@@ -284,8 +297,8 @@ class Phrases:
         keys = list(said) if self._exact else list(map(stem, said))
         if self._by_first.keys().isdisjoint(keys):
             return
-        for start, key in enumerate(keys):
-            for parts, phrase in self._by_first.get(key, ()):
+        for start in compress(count(), map(self._by_first.__contains__, keys)):
+            for parts, phrase in self._by_first[keys[start]]:
                 if keys[start : start + len(parts)] == parts:
                     yield Found(phrase, start, start + len(parts))
 

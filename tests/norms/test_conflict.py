@@ -1,6 +1,6 @@
 import pytest
 
-from normstream.evaluators.stance import stance_of
+from normstream.evaluators.stance import StanceReader, StanceSettings
 from normstream.evaluators.step import Step
 from normstream.schemas.event import Event
 from normstream.testing import Scenario
@@ -70,6 +70,7 @@ def test_stances(stance):
     events = [
         Event(conversation="c", kind="message", agent="a", content=t) for t in STANCES[stance]
     ]
+    stance_of = StanceReader(StanceSettings(name="n", use="conflict")).of
     read = {event.content: stance_of(Step(event, 0.0)) for event in events}
     assert read == dict.fromkeys(STANCES[stance], stance)
 
