@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
-from normstream import Gate
+from normstream import Event, Gate
 
 HOOKS = Path(__file__).resolve().parents[2] / "examples/hooks"
 
@@ -75,6 +75,7 @@ def audit(stack, archive="archive"):
 
     with Gate("policy.yaml", log="log.db") as gate:
         gate.tool("stripe.refund", agent="support")(lambda customer, amount: None)("cus_9", 75)
+        gate.check(Event(conversation="c", kind="tool_call", agent="support", tool="db.drop"))
     main(["archive", "run", "--log", "log.db", "--to", archive, "--once"], standalone_mode=False)
     shutil.copy("policy.yaml", "new.yaml")
     return {}

@@ -1,34 +1,34 @@
-"""Every example in the docs runs, every policy in them loads, and every link leads somewhere."""
+"""Every example in the docs runs or loads, and every link leads somewhere."""
 
+import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
+import duckdb
 import pytest
 
+from normstream import Decision, Event
 from normstream.streams.policies import open_policy
-from tests.docs.surroundings import SURROUNDINGS
+from tests.docs.pages import BLOCKS, PAGES, each_block, policy_of
+from tests.docs.spelling import CHECKS
+from tests.docs.surroundings import SURROUNDINGS, audit
+from tests.support.policy_files import run, write
 from tests.support.shared import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+def test_every_block_is_in_a_language_that_is_tested():
+    """test_shell.py runs `sh`. A `text` block is the output of the example before it."""
+    tested = ("sh", "python", "yaml", "json", "sql")
+    assert [str(block) for block in BLOCKS if block.language not in tested] == []
 
 
-def blocks(language):
-    return [
-        pytest.param(code, id=f"{page.stem}-{number}")
-        for page in PAGES
-        for number, code in enumerate(
-            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
-        )
-    ]
-
-
-@pytest.mark.parametrize("code", blocks("python"))
-def test_a_python_example_runs(code, tmp_path):
-    shutil.copy(ROOT / "examples/policy.yaml", tmp_path)
-    (tmp_path / "example.py").write_text(code)
+@each_block("python")
+def test_a_python_example_runs(block, tmp_path):
+    code = block.text
+    write(tmp_path, policy_of(block.page))
+    write(tmp_path, code, "example.py")
     runner = ["-m", "pytest", "-q"] if "def test_" in code else []
     if any(word in code for word in SURROUNDINGS):
         runner = ["-m", "tests.docs.surroundings"]
@@ -42,14 +42,46 @@ def test_a_python_example_runs(code, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    block.check_output(done.stdout + done.stderr)
 
 
-@pytest.mark.parametrize("text", [b for b in blocks("yaml") if "normstream: 1" in b.values[0]])
-def test_a_policy_loads(text, tmp_path):
-    (tmp_path / "policy.yaml").write_text(text)
-    for name in re.findall(r"[\w.-]+\.yaml", "".join(re.findall(r"^include:.*", text, re.M))):
-        (tmp_path / name).write_text("normstream: 1\n")
-    assert open_policy(tmp_path / "policy.yaml").hash
+@each_block("yaml")
+def test_a_policy_loads_and_cases_pass(block, tmp_path):
+    path = write(tmp_path, block.text, "example.yaml")
+    if "\ncases:" in block.text:
+        run("init", "--to", tmp_path)
+        tested = run("test", path)
+        assert tested.exit_code == 0, tested.output
+        return
+    for name in re.findall(r"[\w.-]+\.yaml", "".join(re.findall(r"^include:.*", block.text, re.M))):
+        contract = "agent: support\nversion: 1.0.0\nmust: [be polite]"
+        write(tmp_path, contract if ".contract." in name else "normstream: 1", name)
+    assert open_policy(path).hash
+
+
+@each_block("json")
+def test_json_is_what_it_claims_to_be(block):
+    value = json.loads(block.text)
+    if "mcpServers" in value:
+        for server in value["mcpServers"].values():
+            CHECKS[server["command"]](*server["args"])
+    elif "Statement" in value:
+        assert all(each.keys() >= {"Effect", "Action", "Resource"} for each in value["Statement"])
+    else:
+        (Decision if "verdict" in value else Event).model_validate(value)
+
+
+@each_block("sql")
+def test_a_query_fits_the_archive(block, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    write(tmp_path, policy_of(block.page))
+    audit(None)
+    query = block.text
+    if "EXTERNAL TABLE" in query:  # Athena's, of which only the columns can be checked
+        columns = re.findall(r"(\w+)`? (?:int|bigint|string|boolean)\b", query)
+        query = f"SELECT {', '.join(columns)} FROM 'archive/data/*/*/*.jsonl.gz'"
+    assert duckdb.connect().sql(query).fetchall()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

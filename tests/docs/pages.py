@@ -1,0 +1,67 @@
+"""The docs, and the blocks of code in them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support.shared import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+@dataclass
+class Block:
+    page: Path
+    line: int
+    language: str
+    text: str
+    output: str = ""  # the `text` block that comes next
+
+    def __str__(self):
+        return f"{self.page.name}:{self.line}"
+
+    def commands(self):
+        lines = self.text.replace("\\\n", "").splitlines()
+        return [line for line in lines if line.strip() and not line.startswith("#")]
+
+    def check_output(self, printed):
+        """The lines shown must come in that order. `...` stands for any text."""
+        lines = iter(printed.splitlines())
+        for shown in self.output.splitlines():
+            pattern = ".*".join(map(re.escape, shown.split("...")))
+            assert any(re.fullmatch(pattern, line) for line in lines), (
+                f"{self} does not print {shown!r}, but:\n{printed}"
+            )
+
+
+def _read(page):
+    blocks, spans = [], []
+    for token in MarkdownIt().enable("table").parse(page.read_text()):
+        spans += [each.content for each in token.children or () if each.type == "code_inline"]
+        if token.type not in ("fence", "code_block"):
+            continue
+        last = blocks[-1] if blocks else None
+        if token.info == "text" and last and last.language in ("sh", "python") and not last.output:
+            last.output = token.content
+        else:
+            blocks.append(Block(page, token.map[0] + 1, token.info, token.content))
+    return blocks, spans
+
+
+BLOCKS = [block for page in PAGES for block in _read(page)[0]]
+INLINE = sorted({span for page in PAGES for span in _read(page)[1]})
+
+
+def each_block(language):
+    found = [block for block in BLOCKS if block.language == language]
+    return pytest.mark.parametrize("block", found, ids=str)
+
+
+def policy_of(page):
+    """What the page means by policy.yaml."""
+    if page.name == "README.md":
+        return next(b.text for b in BLOCKS if (b.page, b.language) == (page, "yaml"))
+    return (ROOT / "examples" / ("mcp" if page.stem == "mcp" else "") / "policy.yaml").read_text()
