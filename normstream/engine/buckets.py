@@ -61,7 +61,7 @@ class Buckets:
     def _no_room(self, bound: BoundTally) -> bool:
         if self._lives_with_conversation(bound):
             return len(self._own(bound)) >= MAX_BUCKETS_IN_CONVERSATION
-        return bound.norm.shared and self._state.is_full(self._state.retention.max_entries)
+        return bound.norm.shared and self._state.is_full()
 
     def _find(self, bound: BoundTally, demand: Demand) -> dict[str, Any] | None:
         if self._lives_with_conversation(bound):

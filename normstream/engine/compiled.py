@@ -15,6 +15,7 @@ from normstream.evaluators.rules import RuleSet
 from normstream.evaluators.step import Step
 from normstream.evaluators.tally import Tally
 from normstream.policy.problems import explain_errors
+from normstream.schemas.decision import Finding
 from normstream.schemas.errors import PolicyError, Problem, suggest
 from normstream.schemas.event import KINDS
 from normstream.schemas.paths import Path
@@ -57,6 +58,9 @@ class CompiledPolicy:
         self.hash = policy_hash(self.plain)
         self.observing = policy.mode == "observe"
         self.retention = policy.retention
+        # Apart, since a pydantic model's attributes are several times slower to read.
+        self.max_entries, self.allow_lasts = self.retention.max_entries, self.retention.allow_lasts
+        self.notifies = policy.notify is not None
         self.default = Provision(Clause(name="default"), policy.default)
         parts = list(_parts(policy, observed=False))
         self._merged = policy.model_copy(
@@ -76,6 +80,7 @@ class CompiledPolicy:
             raise PolicyError(self._problems)
         self._arrange()
         self.keeps_args_of = lru_cache(maxsize=10_000)(self._keeps_args_of)
+        self.uncovered = lru_cache(maxsize=10_000)(self._uncovered)
         _in_use[self.hash] = self
 
     def _add(self, part: Policy, observed: bool) -> None:
@@ -152,6 +157,12 @@ class CompiledPolicy:
             *(2 * p.terms.expires for p in holders),
         ]
         self.lifetime = max([self.retention.horizon, *needs])
+
+    def _uncovered(self, agent: str, tool: str | None) -> Finding:
+        return self.default.finding(
+            f"no rule covers {agent} calling {tool}, and the policy's default is to "
+            f"{self.default.action} such calls"
+        )
 
     def _keeps_args_of(self, tool: str) -> bool:
         return (

@@ -11,7 +11,7 @@ from normstream.engine.ports import Entry, Ruling
 from normstream.engine.review import APPROVE, BLOCK, HALT, Review
 from normstream.engine.state import NOBODY, Conversation, Parked, Seen, State
 from normstream.engine.waiting import WaitingRoom, new_parked
-from normstream.schemas.decision import Decision, Finding, Verdict
+from normstream.schemas.decision import Decision, Finding, Verdict, trusted_decision
 from normstream.schemas.event import Event
 from normstream.schemas.records import Receipt
 
@@ -179,25 +179,16 @@ class Deciding:
     def _record(self, verdict: Verdict, *, final: bool) -> None:
         state, review, seen, parked = self.state, self.review, self.seen, self.parked
         entry, event = self.entry, self.event
-        details: dict[str, Any] = {"findings": review.findings}
-        if review.would_rank or review.rank or review.observing:
-            details["would_be"] = review.would_be(verdict if review.rank != APPROVE else "pending")
-        if parked is not None and (parked.approval or parked.votes):
-            asked = parked.approval["id"] if parked.approval else parked.votes[-1]["approval"]
-            details.update(approval=asked, signoffs=approvals.signoffs(parked.votes))
-        decision = Decision(
-            event=event.id,
-            conversation=event.conversation,
-            verdict=verdict,
-            policy=self.policy.hash,
-            rule=review.rule,
-            **details,
+        policy, findings = self.policy.hash, review.findings
+        decision = trusted_decision(
+            event.id, event.conversation, verdict, policy, findings, review.rule
         )
-        seen.verdict, seen.policy, seen.rule = verdict, self.policy.hash, review.rule
-        seen.details = details if review.findings or len(details) > 1 else None
+        seen.verdict, seen.policy, seen.rule, seen.details = verdict, policy, review.rule, None
+        if findings or review.would_rank or review.observing or parked is not None:
+            decision = self._detail(decision, verdict)
         if verdict == "allow" and event.kind == "tool_call":
-            seen.valid_until = state.now + self.policy.retention.allow_lasts
-            if decision.approval is not None:
+            seen.valid_until = state.now + self.policy.allow_lasts
+            if parked is not None and decision.approval is not None:
                 # Whoever asked may have gone away, and is owed as long to come back as people had.
                 lasts = (holder.terms.expires for holder in review.holders)
                 seen.valid_until = max(seen.valid_until, state.now + min(lasts, default=0))
@@ -211,8 +202,20 @@ class Deciding:
         )
         if parked is not None:
             self._tell_listeners(parked, decision, final)
-        if review.findings and final:
+        if findings and final and self.policy.notifies:
             self._announce(decision)
+
+    def _detail(self, decision: Decision, verdict: Verdict) -> Decision:
+        review, parked = self.review, self.parked
+        more: dict[str, Any] = {}
+        if review.would_rank or review.rank or review.observing:
+            more["would_be"] = review.would_be(verdict if review.rank != APPROVE else "pending")
+        if parked is not None and (parked.approval or parked.votes):
+            asked = parked.approval["id"] if parked.approval else parked.votes[-1]["approval"]
+            more.update(approval=asked, signoffs=approvals.signoffs(parked.votes))
+        if review.findings or more:
+            self.seen.details = {"findings": review.findings, **more}
+        return decision.model_copy(update=more) if any(more.values()) else decision
 
     def _tell_listeners(self, parked: Parked, decision: Decision, final: bool) -> None:
         seen = self.seen
@@ -232,7 +235,7 @@ class Deciding:
             self.room.leave(self.key, parked)
 
     def _announce(self, decision: Decision) -> None:
-        if self.policy.policy.notify and any(
+        if any(
             not finding.observed and (finding.to or finding.action in ("escalate", "halt"))
             for finding in decision.findings
             if finding.action != "approve"

@@ -72,7 +72,7 @@ class Engine:
     @property
     def entries(self) -> int:
         """What counts against `retention.max_entries`."""
-        return self._state.entries
+        return self._state.count()
 
     @property
     def is_waiting(self) -> bool:
@@ -176,20 +176,20 @@ class Engine:
             and seen.digest in (digest, "")
         ):
             return self._rule(entry, releasing.repeat(state, entry, event, key, seen, digest))
-        if event.kind == "tool_result" and event.reply_to is not None:
+        kind = event.kind
+        if kind == "tool_result" and event.reply_to is not None:
             releasing.note_outcome(state, entry, event, conversation)
         if policy is None:
             reason = "no policy has been published to this log"
             return self._rule(entry, refusal(event.id, event.conversation, "no-policy", reason))
         # Calls that were let through still get their results in.
-        limit = policy.retention.max_entries
-        if state.is_full(2 * limit if event.kind == "tool_result" else limit):
+        if state.count() >= policy.max_entries * (2 if kind == "tool_result" else 1):
             full = refusal(event.id, event.conversation, "state-full", _FULL, policy.hash)
             return self._rule(entry, full)
         seen = Seen(0.0, digest, entry.caller)
-        if event.kind == "tool_call":
+        if kind == "tool_call":
             seen.agent, seen.tool = event.agent, event.tool
-            if policy.keeps_args_of(event.tool):
+            if policy.keeps_args_of(seen.tool):
                 seen.args = event.args or {}
         Deciding(state, self._room, policy, entry, event, conversation, key, seen, None).run()
         if seen.verdict == "asking":

@@ -77,7 +77,7 @@ def cancel(state: State, entry: Entry, request: Cancel) -> None:
     key = key_of(entry, request)
     seen = state.ids.get(key)
     if seen is None:
-        if not state.is_full(state.retention.max_entries):  # the event may yet arrive
+        if not state.is_full():  # the event may yet arrive
             state.ids.put(key, Seen(0.0, "", entry.caller, "cancelled"), state.now)
     elif seen.owner == entry.caller and seen.verdict == "allow":
         history.refund(state, seen, entry.replay, request.conversation, request.event, failed=False)

@@ -69,11 +69,7 @@ class Review:
                     matched = True
         default = policy.default
         if not matched and default.rank and step.event.kind == "tool_call":
-            reason = (
-                f"no rule covers {step.event.agent} calling {step.tool}, and the policy's "
-                f"default is to {default.action} such calls"
-            )
-            self._note(default, default.finding(reason), False)
+            self._note(default, policy.uncovered(step.event.agent, step.tool), False)
             if not would_match:
                 self.would_rank = max(self.would_rank, default.rank)
 

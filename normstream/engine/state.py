@@ -151,14 +151,13 @@ class State:
     def retention(self) -> Retention:
         return self.policy.retention if self.policy else Retention()
 
-    @property
-    def entries(self) -> int:
-        # The other stores gain at most a few entries for each of these.
+    def count(self) -> int:
+        """The entries that the policy bounds. Other stores gain at most a few for each of these."""
         ids, buckets = self.ids, self.buckets
         return len(ids.values) + ids.shelved + len(buckets.values) + buckets.shelved
 
-    def is_full(self, limit: int) -> bool:
-        return self.entries >= limit
+    def is_full(self) -> bool:
+        return self.count() >= self.retention.max_entries
 
     def set_policy(self, policy: CompiledPolicy) -> None:
         self.policy, self.policy_error, self.unusable_policy = policy, None, None

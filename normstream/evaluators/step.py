@@ -1,12 +1,14 @@
 """One event as rules and norms see it."""
 
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from normstream.schemas.event import Event, as_text
 from normstream.schemas.plain import decode, to_plain
 
 _UNPARSED = object()
+_NO_ANSWERS: Mapping[str, Any] = MappingProxyType({})
 
 
 class Unevaluable(Exception):
@@ -45,7 +47,7 @@ class Step:
         self.call = call
         self.tool = event.tool if call is None else call.tool  # a result need not name its tool
         self.memo: dict[str, Any] = {}  # work that `check` leaves for `commit`, or norms share
-        self.answers: Mapping[str, tuple[Any, str | None]] = {}  # key: (value, error)
+        self.answers: Mapping[str, tuple[Any, str | None]] = _NO_ANSWERS  # key: (value, error)
         self.lookup: Callable[[str, Step], Any] | None = None
         self._data: Any = _UNPARSED
 

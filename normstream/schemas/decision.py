@@ -79,7 +79,7 @@ class Decision(BaseModel):
     def plain(self) -> dict[str, object]:
         """The JSON form, without optional fields that say nothing."""
         fields = {key: value for key, value in self.__dict__.items() if value or key == "policy"}
-        fields["findings"] = [plain_finding(finding) for finding in self.findings]
+        fields["findings"] = list(map(plain_finding, self.findings))
         return fields
 
 
@@ -93,6 +93,34 @@ class DecisionRecord(Decision):
     time: datetime
     purpose: Purpose = "check"
     replay: str | None = Field(default=None, description="Set on replayed events: never run them.")
+
+
+_UNSET = {name: field.default for name, field in Decision.model_fields.items()}
+_GIVEN = {"event", "conversation", "verdict", "policy", "findings", "rule"}
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[f"__{slot}__"].__set__
+    for slot in ("dict", "pydantic_fields_set", "pydantic_extra", "pydantic_private")
+)
+
+
+def trusted_decision(
+    event: str,
+    conversation: str,
+    verdict: Verdict,
+    policy: str,
+    findings: list[Finding],
+    rule: str | None,
+) -> Decision:
+    """From values that are known to be valid. It takes half the time of validating them."""
+    fields = _UNSET.copy()
+    fields["event"], fields["conversation"], fields["verdict"] = event, conversation, verdict
+    fields["policy"], fields["findings"], fields["rule"] = policy, findings[:], rule
+    decision = object.__new__(Decision)
+    _set_fields(decision, fields)
+    _set_given(decision, _GIVEN.copy())
+    _set_extra(decision, None)
+    _set_private(decision, None)
+    return decision
 
 
 def plain_finding(finding: Finding) -> dict[str, object]:

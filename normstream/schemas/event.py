@@ -5,8 +5,10 @@ import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import count
+from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import msgspec
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -124,6 +126,13 @@ class Event(BaseModel):
         return super().model_copy(update=update, deep=deep)
 
 
+# It leaves out the fields that are None, in half the time that a comprehension takes.
+_OnTheWire = msgspec.defstruct(
+    "_OnTheWire", [(name, Any, None) for name in Event.model_fields], omit_defaults=True, gc=False
+)
+_values_of = itemgetter(*Event.model_fields)
+
+
 def altered(event: Event, **fields: Any) -> Event:
     """A copy with values that are known to be valid."""
     return BaseModel.model_copy(event, update=fields)
@@ -161,7 +170,7 @@ def as_text(content: object) -> str:
 
 def _encode(event: Event) -> bytes:
     try:
-        return encode({key: value for key, value in event.__dict__.items() if value is not None})
+        return encode(_OnTheWire(*_values_of(event.__dict__)))
     except UnicodeError:
         raise InvalidRecord("the event holds text that is not valid Unicode") from None
 

@@ -16,7 +16,7 @@ from normstream.engine.ports import Output, Reply, Ruling
 from normstream.schemas import records
 from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import NormstreamError, PolicyError, Unavailable
-from normstream.schemas.event import new_id
+from normstream.schemas.event import Event, new_id
 from normstream.schemas.records import Question, Record, Response, Signed, Waiting
 from normstream.schemas.wire import encode_record
 from normstream.streams.folds import MemoryFold, SqliteFold
@@ -173,7 +173,9 @@ class EmbeddedHost:
         if self.is_closed:
             raise Unavailable("the gate is closed")
         fold = self._fold
-        authentic = isinstance(record, Signed) and fold.keyring.verify(record)
+        authentic = (
+            type(record) is not Event and isinstance(record, Signed) and fold.keyring.verify(record)
+        )
         try:
             fold.begin()
             outputs = fold.append(record, data, purpose, caller, replay, authentic)

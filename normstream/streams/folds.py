@@ -116,7 +116,8 @@ class SqliteFold(MemoryFold):
             if self._behind or self._stale:
                 self.catch_up()
             log.execute("BEGIN IMMEDIATE")
-            if self._read(_READ_UNDER_LOCK):
+            self._behind = log.last() > self._position
+            if not self._behind or self._read(_READ_UNDER_LOCK):
                 return
             log.rollback()
 

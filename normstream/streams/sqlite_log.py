@@ -4,8 +4,9 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from normstream.engine.store import Row
@@ -18,6 +19,7 @@ APPLICATION_ID = 0x4E4F524D  # "NORM"
 STREAMS: tuple[Stream, ...] = ("events", "decisions", "rejections")
 EVENTS, DECISIONS, REJECTIONS = range(3)
 BUSY_SECONDS = 15.0
+_PAGE_BYTES, _FLUSH_BYTES = 4096, 4 << 20
 # position, stream, time, data, purpose, caller, replay
 LogRow = tuple[int, int, float, bytes, Any, str | None, str | None]
 
@@ -37,6 +39,8 @@ class SqliteLog:
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool) -> None:
         self.path = Path(path).expanduser().absolute()
+        self._unflushed = 0  # bytes, roughly
+        self._flushing: Thread | None = None
         if not create and not self.path.exists():
             raise Unavailable(f"there is no log at {path}")
         try:
@@ -47,7 +51,7 @@ class SqliteLog:
             self._db = sqlite3.connect(
                 self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
-            self.execute = self._db.cursor().execute
+            self.execute, self._insert = self._db.cursor().execute, self._db.cursor().executemany
             self._prepare()
         except (OSError, sqlite3.Error) as error:
             raise self.failure(error) from None
@@ -60,6 +64,8 @@ class SqliteLog:
             self.execute("ROLLBACK")
 
     def close(self) -> None:
+        if self._flushing is not None:
+            self._flushing.join()
         self._db.close()
 
     def meta(self, name: str) -> Any:
@@ -67,7 +73,13 @@ class SqliteLog:
         return found[0][0] if found else None
 
     def append(self, rows: Sequence[LogRow]) -> None:
-        self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        self._insert("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        self._unflushed += _PAGE_BYTES + len(rows) * len(rows[-1][3]) if rows else 0
+        if self._unflushed > _FLUSH_BYTES and not (self._flushing and self._flushing.is_alive()):
+            self._unflushed = 0
+            with suppress(RuntimeError):  # no thread can be started; a commit will do it
+                (flushing := Thread(target=_flush, args=[self.path], daemon=True)).start()
+                self._flushing = flushing
 
     def read(self, after: int, streams: Iterable[int], limit: int) -> list[LogRow]:
         """Rows of other streams come without their data, so that a gap means pruning."""
@@ -160,6 +172,7 @@ class SqliteLog:
         if (found := self._pragma("user_version")) != FORMAT:
             raise Unavailable(f"{self.path} has log format {found}; upgrade normstream to open it")
         self.execute("PRAGMA synchronous = NORMAL")
+        self._pragma(f"wal_autocheckpoint = {4 * _FLUSH_BYTES // _PAGE_BYTES}")
 
     def _switch_to_wal(self) -> None:
         # SQLite's own waiting doesn't cover this, and several processes may be creating the file.
@@ -179,3 +192,10 @@ class SqliteLog:
     def _pragma(self, name: str) -> int:
         value: int = self.execute(f"PRAGMA {name}").fetchall()[0][0]
         return value
+
+
+def _flush(path: Path) -> None:
+    """On a thread, so that no caller waits for the disk. If it fails, a later commit does it."""
+    address = f"{path.as_uri()}?mode=rw"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+        database.execute("PRAGMA wal_checkpoint(PASSIVE)")

@@ -26,9 +26,13 @@ def with_current_trace(event: Event) -> Event:
 
 def trace_ruling(ruling: Ruling) -> None:
     """A span from the event's append to its decision. It holds names, and no agent's text."""
-    event, decision = ruling.event, ruling.decision
-    if event.traceparent is None or ruling.entry.replay is not None or _API not in sys.modules:
+    if (
+        _API not in sys.modules
+        or ruling.event.traceparent is None
+        or ruling.entry.replay is not None
+    ):
         return
+    event, decision = ruling.event, ruling.decision
     attributes = {
         "normstream.event": event.id,
         "normstream.kind": event.kind,

@@ -1,8 +1,10 @@
+import pickle
 from datetime import date
 
 import pytest
 
 from normstream import PolicyError
+from normstream.schemas.decision import Decision, Finding, trusted_decision
 from normstream.testing import Scenario
 
 
@@ -162,3 +164,16 @@ def test_a_rule_reads_the_latest_result_for_the_same_argument(wrap):
 def test_reading_an_undeclared_result_is_a_load_error():
     with pytest.raises(PolicyError, match="no earlier result is named 'order'"):
         Scenario(policy({"when": {"results.order.paid": 1}, "then": "block"}))
+
+
+def test_a_decision_made_without_validation_is_like_any_other():
+    fields = {"event": "e", "conversation": "c", "verdict": "block", "policy": "p"}
+    findings = [Finding(rule="r", action="block", reason="no")]
+    made, validated = (
+        trusted_decision(**fields, findings=findings, rule="r"),
+        Decision(**fields, findings=findings, rule="r"),
+    )
+    findings.clear()
+    assert pickle.dumps(made.__dict__) == pickle.dumps(validated.__dict__)
+    assert made.__getstate__() == validated.__getstate__()
+    assert pickle.loads(pickle.dumps(made)) == made.model_copy(deep=True) == validated
