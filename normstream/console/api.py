@@ -23,6 +23,7 @@ from normstream.console.recent import Conversation, Key
 from normstream.console.rows import Row
 from normstream.console.showing import Display, Json
 from normstream.evaluators.selector import glob_matcher
+from normstream.policy.dialects.translation import exactly
 from normstream.schemas.decision import DecisionRecord
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import Name
@@ -280,8 +281,7 @@ class Api:
     def _patterns(self, typed: str) -> list[str]:
         """A name stands for itself, whatever characters it has, and for a glob."""
         name = self._display.real(typed.strip())
-        literal = "".join(f"\\{char}" if char in "*?\\" else char for char in name)
-        return list(dict.fromkeys((name, literal))) if name else []
+        return list(dict.fromkeys(filter(None, (name, exactly(name)))))
 
     def _steps(self, rows: Iterable[Row], personal: bool) -> Iterator[Json]:
         for row in rows:

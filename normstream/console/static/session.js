@@ -1,5 +1,7 @@
 // Talks to the server. The token leaves the address bar at once, and travels only in a header.
 
+import { say } from "./dom.js";
+
 const STORED = `normstream ${location.pathname}`;
 
 export const session = { token: "", approver: null, skew: 0, onSignOut() {} };
@@ -69,9 +71,7 @@ export function report(source, why) {
   if (why) troubles.set(source, why);
   else troubles.delete(source);
   const [first] = troubles.values();
-  const banner = document.getElementById("trouble");
-  const words = first ? `This page may be out of date: ${first}.` : "";
-  if (banner.textContent !== words) banner.textContent = words;
+  say(document.getElementById("trouble"), first ? `This page may be out of date: ${first}.` : "");
 }
 
 /** Runs `work` now and after each pause, never twice at once. Returns a way to run it sooner. */
