@@ -1,14 +1,16 @@
 """The language-model judge: shared calls, a cache, and limits on calls and spending."""
 
 import asyncio
+import random
 from collections import defaultdict
+from itertools import count
 from typing import Any
 
 from cachetools import TTLCache
 
 from normstream.judges.errors import NoAnswer
 from normstream.judges.prompt import Prompt, read_opinion, write_prompt
-from normstream.judges.providers import PROVIDERS, Provider, Rejected
+from normstream.judges.providers import PROVIDERS, Failed, Provider, Reply
 from normstream.judges.spending import Spending
 from normstream.schemas.judges import JudgeSettings
 from normstream.schemas.plain import digest_of, encode
@@ -17,6 +19,7 @@ from normstream.schemas.settings import show_duration
 CACHE_ENTRIES = 10_000
 CACHE_SECONDS = 24 * 3600
 FRAMING_TOKENS = 500  # the schema, and what a provider wraps a request in
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0  # seconds between tries
 Opinion = dict[str, Any]
 
 
@@ -44,7 +47,7 @@ class LanguageJudge:
         return await asyncio.shield(self._calls[key])
 
     async def load(self, settings: JudgeSettings) -> Provider:
-        key = (settings.provider, settings.base_url, settings.api_key_env, settings.retries)
+        key = (settings.provider, settings.base_url, settings.api_key_env)
         async with self._loading:
             if key not in self._providers:
                 self._providers[key] = await asyncio.to_thread(
@@ -69,9 +72,10 @@ class LanguageJudge:
                     f"the judge reads at most {settings.max_input:,} characters and this has "
                     f"{size:,}; send less, or raise judge.max_input"
                 )
-            async with asyncio.timeout(settings.timeout):
+            deadline = asyncio.get_running_loop().time() + settings.timeout
+            async with asyncio.timeout_at(deadline):
                 prompt = await asyncio.to_thread(write_prompt, rule, material)
-                opinion = self._opinions[key] = await self._ask(settings, prompt)
+                opinion = self._opinions[key] = await self._ask(settings, prompt, deadline)
             return opinion
         except TimeoutError:
             limit = show_duration(settings.timeout)
@@ -81,21 +85,36 @@ class LanguageJudge:
         finally:
             del self._calls[key]
 
-    async def _ask(self, settings: JudgeSettings, prompt: Prompt) -> Opinion:
+    async def _ask(self, settings: JudgeSettings, prompt: Prompt, deadline: float) -> Opinion:
         provider = await self.load(settings)
-        spending = self._spending[settings.budget.window]
         width = settings.concurrency
         async with self._slots.setdefault(width, asyncio.Semaphore(width)):
-            # No token is shorter than a byte. A call that is abandoned keeps this charge.
-            most = len("".join(prompt).encode()) + FRAMING_TOKENS
-            charge = spending.reserve(settings.budget, most, settings.max_tokens)
-            try:
-                reply = await provider.ask(settings, prompt)
-            except Rejected:
-                spending.settle(charge, 0, 0)
-                raise
-        if reply.tokens:
-            spending.settle(charge, *reply.tokens)
+            for retries in count():
+                try:
+                    reply = await self._request(provider, settings, prompt)
+                    break
+                except Failed as failure:
+                    backoff = min(_FIRST_PAUSE * 2**retries, _LONGEST_PAUSE)
+                    pause = failure.wait or backoff * random.uniform(0.75, 1)
+                    too_late = asyncio.get_running_loop().time() + pause >= deadline
+                    if failure.wait is None or retries >= settings.retries or too_late:
+                        raise
+                await asyncio.sleep(pause)
         if reply.fault:
             raise NoAnswer(reply.fault)
         return read_opinion(reply.text)
+
+    async def _request(self, provider: Provider, settings: JudgeSettings, prompt: Prompt) -> Reply:
+        spending = self._spending[settings.budget.window]
+        # No token is shorter than a byte. A request that is abandoned or lost keeps this charge.
+        most = len("".join(prompt).encode()) + FRAMING_TOKENS
+        charge = spending.reserve(settings.budget, most, settings.max_tokens)
+        try:
+            reply = await provider.ask(settings, prompt)
+        except Failed as failure:
+            if failure.free:
+                spending.settle(charge, 0, 0)
+            raise
+        if reply.tokens:
+            spending.settle(charge, *reply.tokens)
+        return reply

@@ -59,6 +59,10 @@ async def test_no_fault_is_a_pass_or_is_cached(bench):
         (Reply("slow down", 429), "HTTP 429"),
         (Reply("oops", 500), "HTTP 500"),
         (Reply("busy", 529), "HTTP 529"),
+        (Reply("pay up", 402), "credit"),
+        (Reply("too long", 413), "judge.max_input"),
+        (Reply(PASS, ending="schema_enforcement_failed"), "stopped early"),
+        (Reply(PASS, ending="model_context_window_exceeded"), "stopped early"),
         (Reply("no such model", 404), "judge.model"),
         (Reply(PASS, ending="refused"), "refused"),
         (Reply(PASS, ending="cut off"), "cut off"),
@@ -94,10 +98,38 @@ async def test_a_rate_limit_is_retried(bench):
     assert (await bench.ask(retries=1)).value["violated"] is True
 
 
-async def test_a_server_that_is_down_is_named(bench):
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply("slow down", 429, headers={"retry-after": "45"}),
+        Reply("give up", 500, headers={"x-should-retry": "false"}),
+        Reply("bad key", 401),
+    ],
+)
+async def test_a_retry_that_could_not_help_in_time_is_not_waited_for(bench, reply):
+    bench.server.queue.append(reply)
+    assert f"HTTP {reply.status}" in (await bench.ask(retries=2)).error
+    assert len(bench.server.requests) == 1
+
+
+async def test_each_lost_try_is_charged(bench):
+    bench.server.respond = lambda _: Reply(lost=True)
+    answer = await bench.ask(retries=2, budget={"tokens": 4000})
+    assert "raise judge.budget" in answer.error and len(bench.server.requests) == 1
+
+
+async def test_cached_input_is_charged(bench):
+    bench.server.respond = lambda _: Reply(PASS, tokens=(2000, 20), cached=1990)
+    answers = [await bench.ask(number, budget={"tokens": 4000}) for number in range(2)]
+    assert answers[0].error is None and "raise judge.budget" in answers[1].error
+
+
+async def test_a_server_that_is_down_is_named_and_costs_nothing(bench):
     with LLMServer() as gone:
         url = gone.url
-    assert (await bench.ask(base_url=url)).error == "cannot reach the judge at 127.0.0.1"
+    for _ in range(3):
+        answer = await bench.ask(base_url=url, budget={"tokens": 4000})
+        assert answer.error == "cannot reach the judge at 127.0.0.1"
 
 
 async def test_the_cache_is_keyed_on_model_rule_and_input(bench):

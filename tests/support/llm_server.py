@@ -54,6 +54,9 @@ class Reply:
     ending: str = "done"  # or "cut off", or "refused"
     tokens: tuple = (100, 20)
     raw: bytes | None = None  # a whole body, as a broken server might send
+    headers: dict = field(default_factory=lambda: {"retry-after-ms": "1"})  # of an error
+    lost: bool = False  # the connection closes with no reply
+    cached: int = 0  # input tokens that Anthropic's API counts apart
     held_until: threading.Event | None = field(default=None, repr=False)
 
     @classmethod
@@ -110,13 +113,15 @@ class _Handler(BaseHTTPRequestHandler):
             pass
         with server.lock:
             server.at_once -= 1
+        if reply.lost:
+            return
         data = reply.raw if reply.raw is not None else json.dumps(_body(request, reply)).encode()
         with suppress(ConnectionError):  # the client may have given up
             self.send_response(reply.status)
             self.send_header("content-type", "application/json")
             self.send_header("content-length", str(len(data)))
-            if reply.status != 200:
-                self.send_header("retry-after-ms", "1")
+            for name, value in reply.headers.items() if reply.status != 200 else ():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(data)
 
@@ -157,7 +162,11 @@ def _body(request, reply):
             "content": [{"type": "text", "text": reply.text}],
             "stop_reason": stops.get(reply.ending, reply.ending),
             "stop_sequence": None,
-            "usage": {"input_tokens": sent, "output_tokens": received},
+            "usage": {
+                "input_tokens": sent - reply.cached,
+                "cache_read_input_tokens": reply.cached,
+                "output_tokens": received,
+            },
         }
     stops = {"done": "stop", "cut off": "length", "refused": "stop"}
     message = {"role": "assistant", "content": reply.text, "refusal": None}
