@@ -1,19 +1,37 @@
 """An archive's files on S3, or on a server that speaks its API."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import boto3
+from botocore import exceptions
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
-from botocore.exceptions import ConnectionError as NoConnection
+from botocore.parsers import ResponseParserError
+from urllib3.exceptions import HTTPError
 
 from normstream.schemas.errors import Unavailable
 from normstream.sinks.archive.stores import ArchiveError, Denied
 
-_CONFIG = Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard"})
-_PASSING = (408, 409, 429)
+CONFIG = Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard"})
+_READS = 3  # tries, since botocore's own end once a reply's headers are in
+# A body's TLS failure comes as urllib3's own error.
+_BROKEN_BODY = (
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    exceptions.FlexibleChecksumError,
+    HTTPError,
+)
+_PASSING_ERRORS = (
+    *_BROKEN_BODY,
+    exceptions.ConnectionError,
+    exceptions.CredentialRetrievalError,
+    ResponseParserError,  # a proxy's page, or a reply that is cut
+    RuntimeError,  # credentials that were renewed, and are still expired
+)
+_PASSING_STATUSES = (408, 409, 429)
+_PASSING_CODES = ("RequestTimeout", "BadDigest", "ThrottlingException")  # they come with a 400
+_NOT_IMPLEMENTED = 501
 
 
 @contextmanager
@@ -21,11 +39,15 @@ def aws_failures(what: str) -> Iterator[None]:
     """Raises Unavailable for what may pass, and Denied for what someone has to mend."""
     try:
         yield
-    except (BotoCoreError, ClientError) as error:
-        passing = isinstance(error, NoConnection | HTTPClientError | IncompleteReadError)
-        if isinstance(error, ClientError):
-            passing = _status(error) >= 500 or _status(error) in _PASSING
-        raise (Unavailable if passing else Denied)(f"{what} cannot be used: {error}") from None
+    # A ValueError is for a malformed endpoint or setting.
+    except (
+        exceptions.BotoCoreError,
+        exceptions.ClientError,
+        ValueError,
+        *_PASSING_ERRORS,
+    ) as error:
+        kind = Unavailable if _may_pass(error) else Denied
+        raise kind(f"{what} cannot be used: {error!s:.500}") from None
 
 
 class S3Store:
@@ -39,15 +61,22 @@ class S3Store:
             {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
         )
         with aws_failures(self.url):
-            self._client = boto3.Session().client("s3", config=_CONFIG)
+            self._client = boto3.Session().client("s3", config=CONFIG)
 
     def get(self, path: str) -> bytes | None:
-        with aws_failures(self.url):
-            try:
-                data: bytes = self._client.get_object(**self._at(path))["Body"].read()
-            except self._client.exceptions.NoSuchKey:
-                return None
-        return data
+        with aws_failures(f"{self.url}/{path}"):
+            tries = 1
+            while True:
+                try:
+                    body = self._client.get_object(**self._at(path))["Body"]
+                except self._client.exceptions.NoSuchKey:
+                    return None
+                try:
+                    with closing(body):
+                        return bytes(body.read())
+                except _BROKEN_BODY:
+                    if (tries := tries + 1) > _READS:
+                        raise
 
     def put(self, path: str, data: bytes) -> None:
         with aws_failures(self.url):
@@ -59,7 +88,7 @@ class S3Store:
                 self._client.put_object(
                     Body=data, IfNoneMatch="*", **self._at(path), **self._encryption
                 )
-            except ClientError as error:
+            except exceptions.ClientError as error:
                 if _status(error) != 412:
                     raise
                 return False
@@ -80,5 +109,14 @@ class S3Store:
         return {"Bucket": self._bucket, "Key": self._prefix + path}
 
 
-def _status(error: ClientError) -> int:
+def _may_pass(error: Exception) -> bool:
+    if not isinstance(error, exceptions.ClientError):
+        return isinstance(error, _PASSING_ERRORS)
+    if (status := _status(error)) >= 500:
+        return status != _NOT_IMPLEMENTED
+    code = error.response.get("Error", {}).get("Code")
+    return status in _PASSING_STATUSES or code in _PASSING_CODES
+
+
+def _status(error: exceptions.ClientError) -> int:
     return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500))
