@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import socket
 from collections import Counter, defaultdict
 
 import pytest
@@ -135,12 +136,29 @@ async def test_unreadable_records_are_kept_offsets_follow_and_a_loss_is_recorded
         await Archiver(Target(kafka=kafka, prefix=f"{prefix}-2"), archive).run(once=True)
 
 
-async def test_it_warns_while_most_of_the_retention_is_left(topics, kafka, prefix, spawn, tmp_path):
+@pytest.fixture
+async def short_retention(topics, kafka, prefix):
     short = ConfigResource(
         ConfigResourceType.TOPIC, f"{prefix}.decisions", {"retention.ms": "8000"}
     )
     async with Brokers(kafka).admin() as admin:
         await admin.alter_configs([short])
+
+
+@pytest.mark.usefixtures("short_retention")
+async def test_it_warns_of_retention_when_s3_is_down_from_the_start(topics, kafka, prefix, spawn):
+    await topics(b"waits for S3")
+    with socket.socket() as closed:  # bound, so that the port is no one else's, and not listening
+        closed.bind(("127.0.0.1", 0))
+        down = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        where = ("--kafka", kafka, "--prefix", prefix, "--to", "s3://records/archive")
+        service = spawn("archive", "run", *where, env=down | {"AWS_MAX_ATTEMPTS": "1"})
+        service.wait_for("retention will drop records")
+        assert service.stop() == 0
+
+
+@pytest.mark.usefixtures("short_retention")
+async def test_it_warns_while_most_of_the_retention_is_left(topics, kafka, prefix, spawn, tmp_path):
     service = spawn("archive", "run", "--kafka", kafka, "--prefix", prefix, "--to", tmp_path / "a")
     service.wait_for('"archiving"')
     await topics(b"waits for its segment")

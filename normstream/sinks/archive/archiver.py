@@ -18,6 +18,7 @@ from normstream.sinks.archive.stores import ArchiveError, Denied, Location, open
 from normstream.sinks.archive.transcribing import Transcriber
 from normstream.sinks.archive.writer import Writer
 from normstream.streams.feed import Feed, Item, Shard
+from normstream.streams.lag import Backlog
 from normstream.streams.target import Target
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class Archiver:
         self._bounds: dict[Shard, tuple[int, int]] = {}
         self._witnesses: dict[Shard, tuple[int, str]] = {}
         self._retention = inf
+        self._guess: Backlog | None = None  # until the archive says where it ends
         self._looked_at = self._warned_at = -inf
         self._once = self._started = self.was_stopped = self._flush_wanted = False
 
@@ -80,7 +82,7 @@ class Archiver:
         """With `once`, it archives what is on the log now, and gives up on a lasting outage."""
         self._once = once
         try:
-            await self._insist(lambda: asyncio.to_thread(self.writer.open))
+            await self._insist(self._open)
             await self._insist(self._start)
             while not self.was_stopped:
                 if once or self._flush_wanted:
@@ -102,6 +104,18 @@ class Archiver:
         assert self._feed is not None
         return self._feed
 
+    async def _open(self) -> None:
+        try:
+            await asyncio.to_thread(self.writer.open)
+        except Unavailable as error:
+            # Retention runs out all the same, and only the log can say what is waiting.
+            if self._target.kafka is not None and not (self._once or isinstance(error, Denied)):
+                with suppress(Unavailable):
+                    self._retention, _ = await progress.retention(self._target)
+                    self._guess = await progress.backlog(self._target)
+            raise
+        self._guess = None
+
     async def _start(self) -> None:
         # With no group, so that a second archiver or a second archive needs no one's turn.
         self._feed = self._feed or await self._target.open_feed(progress.STREAMS)
@@ -113,7 +127,6 @@ class Archiver:
         else:
             if by_size:
                 logger.warning("retention.bytes is set, so records can be lost with no warning")
-        self._metrics.retention.set(self._retention)
         self._started = True
         logger.info(
             "archiving", extra={"to": self.writer.store.url, "anchor": self.writer.anchors.url}
@@ -284,9 +297,12 @@ class Archiver:
             max(end - written.get(shard_name(*shard), Place()).next, 0)
             for shard, (_, end) in self._bounds.items()
         ]
-        self._metrics.lag.set(sum(lags) if self._target.kafka else max(lags, default=0))
-        age = max(time.time() - self._segment.oldest, 0)
+        lag = sum(lags) if self._target.kafka else max(lags, default=0)
+        lag, oldest = self._guess or (lag, self._segment.oldest)
+        age = max(time.time() - (oldest or inf), 0)
+        self._metrics.lag.set(lag)
         self._metrics.age.set(age)
+        self._metrics.retention.set(self._retention)
         if age > self._retention / 4 and time.monotonic() - self._warned_at > _WARN_SECONDS:
             self._warned_at = time.monotonic()
             left = {"age_seconds": round(age), "seconds_left": round(self._retention - age)}

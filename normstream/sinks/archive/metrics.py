@@ -17,6 +17,6 @@ class Metrics:
         self.failures = counter("failures", "Attempts that the store or the log failed.")
         self.lost = counter("lost_offsets", "Offsets that the log dropped before they were read.")
         self.lag = gauge("lag_offsets", "Offsets on the log that are not yet in the archive.")
-        self.age = gauge("lag_seconds", "Age of the oldest record that is read and not written.")
+        self.age = gauge("lag_seconds", "Age of the oldest record that waits to be written.")
         self.retention = gauge("retention_seconds", "How long the log keeps a record.")
         self.written_at = gauge("last_write_timestamp_seconds", "When a segment was last written.")

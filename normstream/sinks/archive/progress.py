@@ -4,13 +4,15 @@ import asyncio
 from math import inf
 
 from normstream.streams.feed import ARCHIVER, Positions, Stream
+from normstream.streams.lag import Backlog, _backlog
 from normstream.streams.target import Target
 
 STREAMS: tuple[Stream, ...] = ("events", "decisions", "rejections")
+_GROUP = f"readers.{ARCHIVER}"
 
 
 async def commit(target: Target, positions: Positions) -> None:
-    """The archiver never reads this back. It is for pruning, and for whoever watches lag."""
+    """The archiver never goes on from this. It is for pruning, and for whoever watches lag."""
     if target.kafka is None:
         feed = await target.open_feed(STREAMS, group=ARCHIVER)
         try:
@@ -26,13 +28,32 @@ async def commit(target: Target, positions: Positions) -> None:
     brokers, topics = Brokers(target.kafka), Topics(target.prefix)
     offsets = {TopicPartition(topics.name(s), p): at for (s, p), at in positions.items()}
     # Not as a member: members share the shards out, and each archiver reads them all.
-    consumer = await brokers.consumer(group_id=topics.name(f"readers.{ARCHIVER}"))
+    consumer = await brokers.consumer(group_id=topics.name(_GROUP))
     try:
         with brokers.failing_clearly():
             consumer.assign(list(offsets))
             await asyncio.wait_for(consumer.commit(offsets), REQUEST_SECONDS)
     finally:
         await stop(consumer)
+
+
+async def backlog(target: Target) -> Backlog:
+    """What Kafka holds beyond the last commit: a guess, for when the archive can't be read."""
+    from aiokafka import TopicPartition
+
+    from normstream.streams.kafka.connection import Brokers, stop
+    from normstream.streams.kafka.topics import Topics
+
+    brokers, topics = Brokers(target.kafka or ""), Topics(target.prefix)
+    async with brokers.admin() as admin:
+        counts = await topics.require(admin, *map(topics.name, STREAMS))
+        commits = await admin.list_consumer_group_offsets(topics.name(_GROUP))
+        places = [TopicPartition(name, n) for name in counts for n in range(counts[name])]
+        consumer = await brokers.consumer(auto_offset_reset="earliest")
+        try:
+            return await _backlog(consumer, places, commits)
+        finally:
+            await stop(consumer)
 
 
 async def retention(target: Target) -> tuple[float, bool]:
