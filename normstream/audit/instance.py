@@ -2,6 +2,7 @@
 
 import sys
 import time
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from normstream.audit.history import partitions_of
 from normstream.audit.merging import merge
 from normstream.audit.publishing import publish
 from normstream.audit.reporting import Report, tally
+from normstream.audit.tables import Tables, csv_tables, merge_tables, packed_tables
 from normstream.audit.verification import Verification, check_chain, check_files, conclude
 from normstream.engine.compiled import LEDGER, compile_logged
 from normstream.schemas.errors import NormstreamError
@@ -19,7 +21,7 @@ from normstream.schemas.plain import decode, encode
 from normstream.sinks.archive.anchors import Anchor
 from normstream.sinks.archive.links import link_numbers
 from normstream.sinks.archive.reader import Archive
-from normstream.sinks.archive.stores import ArchiveError, open_store
+from normstream.sinks.archive.stores import ArchiveError, Store, open_store
 
 _POLL_SECONDS = 1.0
 
@@ -39,7 +41,22 @@ class Order(msgspec.Struct):
     kms_key: str | None = None
 
 
-def audit_share(order: Order, index: int, count: int, folder: Path) -> Report:
+class Share(msgspec.Struct):
+    """What one instance found."""
+
+    report: Report
+    findings: bytes
+    calls: bytes
+
+
+def audit_share(order: Order, index: int, count: int) -> Share:
+    findings, calls = BytesIO(), BytesIO()
+    with packed_tables(findings, calls) as tables:
+        report = _report_on_share(order, index, count, tables)
+    return Share(report, findings.getvalue(), calls.getvalue())
+
+
+def _report_on_share(order: Order, index: int, count: int, tables: Tables) -> Report:
     present = list(open_store(order.archive).list()) if index == 0 else []
     archive = Archive(order.archive, order.through)
     mine = partitions_of(archive)[index::count]
@@ -50,8 +67,7 @@ def audit_share(order: Order, index: int, count: int, folder: Path) -> Report:
         checked = check_chain(now, present, (order.anchor, order.anchor_address), "")
     if check_files(archive, checked, mine).faults or archive.faults:
         return Report(archive.store.url, verification=checked)
-    suffix = f"-{index + 1}" if count > 1 else ""
-    found = tally(archive, folder, partitions=mine, replays=order.replays, suffix=suffix)
+    found = tally(archive, tables, partitions=mine, replays=order.replays)
     found.verification = checked
     if order.policy is not None:
         policy = compile_logged(order.policy)
@@ -66,29 +82,34 @@ def run(code: Path, root: Path) -> None:
     cluster = decode((root / "config" / "resourceconfig.json").read_bytes())
     hosts = sorted(cluster["hosts"])
     index = hosts.index(cluster["current_host"])
-    folder = root / "processing" / "output"
-    folder.mkdir(parents=True, exist_ok=True)
     print(f"auditing {order.archive} as instance {index + 1} of {len(hosts)}")
-    found = [audit_share(order, index, len(hosts), folder)]
+    found = [audit_share(order, index, len(hosts))]
     shares = open_store(order.shares, order.kms_key)
     if index:
         shares.put(f"{hosts[index]}.json", encode(found[0]))
         return
-    for host in hosts[1:]:
-        # If it fails instead, SageMaker fails the job; and there is the limit on its run time.
-        while (share := shares.get(f"{host}.json")) is None:
-            time.sleep(_POLL_SECONDS)
-        found.append(msgspec.json.decode(share, type=Report))
-    whole = merge(found)
+    found += (_await_share(shares, host) for host in hosts[1:])
+    whole = merge([share.report for share in found])
     assert whole.verification is not None
     checked = conclude(whole.verification, accept_gaps=order.accept_gaps)
     if not checked:
         for fault in (troubles := [*checked.faults, *checked.unchecked, *checked.lost]):
             print(fault)
         raise ArchiveError(f"the archive is not whole: {troubles[0]}")
+    folder = root / "processing" / "output"
+    folder.mkdir(parents=True, exist_ok=True)
+    with csv_tables(folder) as tables:
+        merge_tables([share.findings for share in found], [share.calls for share in found], tables)
     publish(whole, folder)
     events = sum(whole.events.values())
     print(f"verified {checked.records:,} records, and reported on {events:,} events")
+
+
+def _await_share(shares: Store, host: str) -> Share:
+    # If that instance fails instead, SageMaker fails the job; and its run time has a limit.
+    while (data := shares.get(f"{host}.json")) is None:
+        time.sleep(_POLL_SECONDS)
+    return msgspec.json.decode(data, type=Share)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import msgspec
 from normstream.audit.backtesting import backtest
 from normstream.audit.page import render
 from normstream.audit.reporting import Report, tally
+from normstream.audit.tables import csv_tables
 from normstream.audit.verification import verify
 from normstream.sinks.archive.reader import Archive
 from normstream.sinks.archive.stores import ArchiveError, Location, is_s3
@@ -32,7 +33,8 @@ def report(
     tested = None if policy is None else backtest(policy, location, replays=replays)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        found = tally(archive, out, since=since, until=until, replays=replays)
+        with csv_tables(out) as tables:
+            found = tally(archive, tables, since=since, until=until, replays=replays)
         found.verification = verify(location, anchor=anchor, accept_gaps=accept_gaps)
         found.backtest = tested
         publish(found, out)

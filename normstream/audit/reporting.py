@@ -1,10 +1,8 @@
 """Counts what the agents did and what was decided."""
 
-import csv
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection
+from contextlib import closing
 from math import inf
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,6 +10,7 @@ import msgspec
 from normstream.audit.calls import CallBook
 from normstream.audit.changes import Backtest
 from normstream.audit.history import Moment, Recorded, in_time_order, is_repeat, read_decision
+from normstream.audit.tables import FINDING_COLUMNS, Tables, Write
 from normstream.audit.verification import Verification
 from normstream.schemas.event import KINDS
 from normstream.sinks.archive.lines import ERASED, UNREADABLE, Line, iso
@@ -22,10 +21,7 @@ DYNAMICS = ("loop", "conflict", "coalition", "deadlock", "delegation")
 _LONGEST_CALL = 24 * 3600.0  # a result this soon after a gap may belong to a call in the gap
 # Up to a span of so many seconds, findings are counted by so many characters of their time.
 _BUCKETS = ((180, 19), (3 * 3600, 16), (7 * 86400, 13), (inf, 10))
-_FINDING_COLUMNS = ("time", "conversation", "event", "agent", "tool", "rule", "action", "reason")
-_CALL_COLUMNS = ("discrepancy", "time", "conversation", "call", "agent", "tool", "detail")
 Counts = dict[str, int]
-Write = Callable[[Sequence[object]], None]
 
 
 class Report(msgspec.Struct):
@@ -68,24 +64,19 @@ _read_result = msgspec.json.Decoder(_Result).decode
 
 def tally(
     archive: Archive,
-    folder: Path,
+    tables: Tables,
     *,
     partitions: Collection[int] | None = None,
     since: float = 0.0,
     until: float = inf,
     replays: bool = False,
-    suffix: str = "",
 ) -> Report:
-    """Writes every finding and every discrepancy to CSV files in `folder` on the way."""
-    with (
-        _table(folder / f"findings{suffix}.csv", _FINDING_COLUMNS) as findings,
-        _table(folder / f"calls{suffix}.csv", _CALL_COLUMNS) as calls,
-        closing(CallBook()) as book,
-    ):
-        counting = _Counting(archive, book, findings, since, until, replays)
+    """Writes every finding and every discrepancy to the tables on the way."""
+    with closing(CallBook()) as book:
+        counting = _Counting(archive, book, tables.findings, since, until, replays)
         for moment in in_time_order(archive, partitions, since and since - _LONGEST_CALL):
             counting.add(moment)
-        return counting.finish(calls)
+        return counting.finish(tables.calls)
 
 
 class _Counting:
@@ -208,7 +199,7 @@ class _Counting:
             use = self._uses.get(decision.policy, {}).get(said.rule, ("",))[0]
             if use in DYNAMICS:
                 _add(report.dynamics.setdefault(use, {}), line.agent or "")
-                self._example(use, dict(zip(_FINDING_COLUMNS, row, strict=True)))
+                self._example(use, dict(zip(FINDING_COLUMNS, row, strict=True)))
         waiting.said |= {said.rule for said in decision.findings}
 
     def _answered(self, waiting: _Open, seconds: float, decision: Recorded) -> None:
@@ -232,19 +223,3 @@ class _Counting:
 
 def _add(counts: Counts, name: str) -> None:
     counts[name] = counts.get(name, 0) + 1
-
-
-@contextmanager
-def _table(path: Path, columns: Sequence[str]) -> Iterator[Write]:
-    # The mark at the start makes Excel read it as UTF-8.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(columns)
-        yield lambda row: rows.writerow(map(_inert, row))
-
-
-def _inert(cell: object) -> str:
-    """Text that a spreadsheet won't take for a formula."""
-    text = "" if cell is None else str(cell)
-    risky = text[:1] in ("\t", "\r") or text.lstrip()[:1] in ("=", "+", "-", "@")
-    return f"'{text}" if risky else text

@@ -4,6 +4,7 @@ import secrets
 import time
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib import metadata
 from io import BytesIO
 from pathlib import Path
@@ -15,13 +16,14 @@ import normstream
 from normstream.audit.instance import Order
 from normstream.audit.verification import find_anchor
 from normstream.engine.compiled import CompiledPolicy
+from normstream.judges.installed import SEMANTIC_KINDS
 from normstream.policy.loader import load_policy
-from normstream.schemas.errors import NormstreamError
+from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.plain import encode
 from normstream.sinks.archive.anchors import Anchors
 from normstream.sinks.archive.reader import Archive
-from normstream.sinks.archive.s3 import aws_failures
-from normstream.sinks.archive.stores import Location, is_s3, open_store
+from normstream.sinks.archive.s3 import CONFIG, aws_failures
+from normstream.sinks.archive.stores import Denied, Location, is_s3, open_store
 from normstream.streams.policies import PolicySource
 
 CODE, OUTPUT = "/opt/ml/processing/input/code", "/opt/ml/processing/output"
@@ -39,6 +41,7 @@ _IMAGE_REGIONS = (
     *("ap-northeast-1", "ap-northeast-2", "ap-southeast-1", "ap-southeast-2"),
 )
 _POLL_SECONDS = 10.0
+_FAILED_POLLS = 30  # in a row, after which waiting gives up
 
 
 class Status(NamedTuple):
@@ -51,7 +54,10 @@ class Status(NamedTuple):
 class Job:
     def __init__(self, name: str, region: str | None = None) -> None:
         self.name = name
-        self._session = boto3.Session(region_name=region)
+        with aws_failures("SageMaker"):
+            self._session = boto3.Session(region_name=region)
+        if self._session.region_name is None:
+            raise NormstreamError("name a region, with --region or AWS_DEFAULT_REGION")
 
     def status(self) -> Status:
         with aws_failures("SageMaker"):
@@ -62,20 +68,28 @@ class Job:
         return Status(self.name, job["ProcessingJobStatus"], reason or None, output)
 
     def wait(self) -> Status:
-        while (status := self.status()).state not in ENDED:
+        """Outlasts throttling and short outages, as the job does."""
+        failures = 0
+        while True:
+            try:
+                status, failures = self.status(), 0
+                if status.state in ENDED:
+                    return status
+            except Unavailable as error:
+                if isinstance(error, Denied) or (failures := failures + 1) >= _FAILED_POLLS:
+                    raise
             time.sleep(_POLL_SECONDS)
-        return status
 
     def logs(self) -> Iterator[str]:
         """What its instances have printed so far."""
         self.status()  # so that a wrong name is an error, and not a job with no logs
         with aws_failures("CloudWatch Logs"):
-            client = self._session.client("logs")
+            client = self._session.client("logs", config=CONFIG)
             pages = client.get_paginator("filter_log_events").paginate(
                 logGroupName=LOG_GROUP, logStreamNamePrefix=f"{self.name}/"
             )
             try:
-                yield from (event["message"] for page in pages for event in page["events"])
+                yield from (event["message"] for page in pages for event in page.get("events", ()))
             except client.exceptions.ResourceNotFoundException:
                 return  # no job has printed anything in this region yet
 
@@ -83,8 +97,15 @@ class Job:
         with aws_failures("SageMaker"):
             self._client().stop_processing_job(ProcessingJobName=self.name)
 
+    def _create(self, **request: Any) -> None:
+        with aws_failures(f"SageMaker, for the job {self.name},"):
+            client = self._client()
+            # The name is new, so it is in use only if botocore tried again after a lost reply.
+            with suppress(client.exceptions.ResourceInUse):
+                client.create_processing_job(ProcessingJobName=self.name, **request)
+
     def _client(self) -> Any:
-        return self._session.client("sagemaker")
+        return self._session.client("sagemaker", config=CONFIG)
 
 
 def submit(
@@ -157,24 +178,22 @@ def submit(
     code |= {"S3InputMode": "File", "S3DataDistributionType": "FullyReplicated"}
     results = {"S3Uri": f"{home.url}/output", "LocalPath": OUTPUT, "S3UploadMode": "EndOfJob"}
     vpc = {"Subnets": list(subnets), "SecurityGroupIds": list(security_groups)}
-    with aws_failures("SageMaker"):
-        job._client().create_processing_job(
-            ProcessingJobName=name,
-            RoleArn=role,
-            AppSpecification={
-                "ImageUri": image,
-                "ContainerEntrypoint": ["python3", f"{CODE}/entry.py"],
-            },
-            ProcessingResources={"ClusterConfig": cluster},
-            ProcessingInputs=[{"InputName": "code", "S3Input": code}],
-            ProcessingOutputConfig={
-                "Outputs": [{"OutputName": "audit", "S3Output": results}],
-                **_given(KmsKeyId=kms_key),
-            },
-            StoppingCondition={"MaxRuntimeInSeconds": max_seconds},
-            Environment={"AWS_DEFAULT_REGION": job._session.region_name, **(environment or {})},
-            **_given(NetworkConfig={"VpcConfig": vpc} if subnets else None),
-        )
+    job._create(
+        RoleArn=role,
+        AppSpecification={
+            "ImageUri": image,
+            "ContainerEntrypoint": ["python3", f"{CODE}/entry.py"],
+        },
+        ProcessingResources={"ClusterConfig": cluster},
+        ProcessingInputs=[{"InputName": "code", "S3Input": code}],
+        ProcessingOutputConfig={
+            "Outputs": [{"OutputName": "audit", "S3Output": results}],
+            **_given(KmsKeyId=kms_key),
+        },
+        StoppingCondition={"MaxRuntimeInSeconds": max_seconds},
+        Environment={"AWS_DEFAULT_REGION": job._session.region_name, **(environment or {})},
+        **_given(NetworkConfig={"VpcConfig": vpc} if subnets else None),
+    )
     return job
 
 
@@ -182,9 +201,7 @@ def _given(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _default_image(region: str | None) -> str:
-    if region is None:
-        raise NormstreamError("name a region, with --region or AWS_DEFAULT_REGION")
+def _default_image(region: str) -> str:
     if region not in _IMAGE_REGIONS:
         raise NormstreamError(
             f"there is no default image for {region}; name one that has Python 3.11 or later"
@@ -194,11 +211,21 @@ def _default_image(region: str | None) -> str:
 
 def _pinned(answering: CompiledPolicy | None) -> list[str]:
     """The versions that are installed here, so that the job decides as a local run would."""
-    needs = [f"{name}=={metadata.version(name)}" for name in NEEDS]
+    needs = list(NEEDS)
     if answering is not None:
-        needs += ["sentence-transformers"] * bool(answering.asks & {"similarity", "entailment"})
-        needs += ["anthropic", "openai"] * ("judge" in answering.asks)
-    return needs
+        needs.append("cachetools")
+        if not answering.asks.isdisjoint(SEMANTIC_KINDS):
+            needs.append("sentence-transformers")
+        if "judge" in answering.asks and answering.policy.judge is not None:
+            needs.append(answering.policy.judge.provider)
+    return list(map(_with_version, needs))
+
+
+def _with_version(package: str) -> str:
+    try:
+        return f"{package}=={metadata.version(package)}"
+    except metadata.PackageNotFoundError:  # an extra that only the job has
+        return package
 
 
 def _shipped(requirements: Sequence[str]) -> bytes:

@@ -5,7 +5,6 @@ import zipfile
 from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
-from types import SimpleNamespace
 
 import boto3
 import botocore.session
@@ -123,6 +122,27 @@ def test_logs_a_failures_reason_and_stopping(aws, monkeypatch):
         stubbed.assert_no_pending_responses()
 
 
+def test_a_lost_reply_and_throttling_do_not_lose_the_job(aws, monkeypatch):
+    client = boto3.client("sagemaker")
+    monkeypatch.setattr(sagemaker.Job, "_client", lambda _: client)
+    monkeypatch.setattr(sagemaker, "_POLL_SECONDS", 0)
+    with Stubber(client) as stubbed:
+        stubbed.add_client_error("create_processing_job", "ResourceInUse")
+        job = sagemaker.submit(aws, "s3://records/audits", role=ROLE)
+        for code in ("ThrottlingException", "ThrottlingException", "AccessDeniedException"):
+            stubbed.add_client_error("describe_processing_job", code)
+        with pytest.raises(NormstreamError, match="AccessDenied"):
+            job.wait()
+
+
+def test_a_missing_profile_or_region_is_named(monkeypatch):
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    assert "name a region" in audit("status", "job").output
+    monkeypatch.setenv("AWS_PROFILE", "absent")
+    failed = audit("status", "job")
+    assert failed.exit_code == 2 and "(absent)" in failed.output
+
+
 def test_a_job_that_could_not_work_is_not_started(aws, requests):
     for options, cause in (
         ({"output": "s3://records/archive/audits"}, "inside the archive"),
@@ -184,8 +204,7 @@ def run_job(s3, bucket, tmp_path, monkeypatch):
         if len(file.parts) == 2 and file.name == "__init__.py":
             (only_pip / "pip").symlink_to(Path(file.locate()).parent)
     requests = []
-    client = SimpleNamespace(create_processing_job=lambda **request: requests.append(request))
-    monkeypatch.setattr(sagemaker.Job, "_client", lambda _: client)
+    monkeypatch.setattr(sagemaker.Job, "_create", lambda _, **request: requests.append(request))
 
     def run(url, **options):
         sagemaker.submit(url, f"s3://{bucket}/audits", role=ROLE, **options)
@@ -222,12 +241,14 @@ def test_the_entry_point_runs_in_a_clean_image_and_merges_its_instances(
 ):
     logs = [open_log(policy(rules=REFUNDS["rules"])) for _ in range(3)]
     for number, log in enumerate(logs):
-        for amount in (50, 200, 600 + number):
-            log.refund(amount, conversation=f"c{number}")
+        log.now += number / 4  # so that the partitions' rows interleave
+        for amount in (50, 200, 600 + number, 700):
+            call = log.refund(amount, conversation=f"=c{number}")
+        log.result(call)
     url = as_partitions(logs, f"s3://{bucket}/archive")
     new = policy(rules=[{"name": "lower", "when": {"args.amount": {"gt": 100}}, "then": "block"}])
-    wheels = pack_wheels(tmp_path / "wheels", sagemaker.NEEDS)
-    status, root = run_job(url, policy=new, instance_count=2, wheels=wheels)
+    wheels = pack_wheels(tmp_path / "wheels", [*sagemaker.NEEDS, "cachetools"])
+    status, root = run_job(url, policy=new, instance_count=2, wheels=wheels, run_models=True)
     assert status == 0
     merged = decode((root / "processing/output/report.json").read_bytes())
     local = decode(encode(report(url, tmp_path / "local", policy=new)))
@@ -238,7 +259,10 @@ def test_the_entry_point_runs_in_a_clean_image_and_merges_its_instances(
         ):
             examples.sort(key=str)
     assert merged == local
-    assert (merged["backtest"]["changed"], merged["verification"]["ok"]) == (6, True)
+    assert (merged["backtest"]["changed"], merged["verification"]["ok"]) == (9, True)
+    for name, rows in (("findings.csv", 6), ("calls.csv", 9)):
+        table = (root / "processing/output" / name).read_bytes()
+        assert table == (tmp_path / "local" / name).read_bytes() and table.count(b"'=c") == rows
     assert "Verified" in (root / "processing/output/report.html").read_text()
 
     installed = root / "processing/work/packages"
