@@ -89,7 +89,8 @@ class Deciding:
         buckets = None
         for bound in self.policy.tallies.values():
             try:
-                demands = bound.norm.demands(self.step)
+                if not (demands := bound.norm.demands(self.step)):
+                    continue
                 self.review.demands += [(bound, demand) for demand in demands]
                 for demand in () if bound.norm.shared else demands:
                     buckets = buckets or self._buckets()

@@ -16,7 +16,7 @@ RECORD_BYTES = 1000  # what a record counts for, besides its own size
 ATTEND_AFTER = 256 * RECORD_BYTES
 # A value's bytes in memory, from those of its JSON.
 _FIXED, _SWELLING = 250, 3
-_RECENT, _MOST_SAMPLED, _SAMPLED_BYTES, _AVERAGED = 256, 32, 100_000, 32
+_RECENT, _MOST_SAMPLED, _SAMPLED_BYTES, _AVERAGED = 32, 8, 10_000, 64
 _BATCH, _MOST_BATCHES = 256, 8  # they bound the pause
 
 

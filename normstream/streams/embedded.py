@@ -149,7 +149,7 @@ class EmbeddedHost:
                 self.post(tick := records.Tick(), encode_record(tick))
 
     def answer(self, answer: records.Answer) -> None:
-        self._change(lambda: self._append_signed(answer))
+        self._change(lambda: self._fold.append_own(answer))
 
     def lease_questions(self) -> list[Question]:
         """The open questions that this process holds, after renewing or taking what it can."""
@@ -218,17 +218,13 @@ class EmbeddedHost:
         """The ledger is in the same engine, so it is asked and answers within one change."""
         for output in outputs:  # which grows
             if isinstance(output, _OUTGOING):
-                outputs += self._append_signed(output)
+                outputs += self._fold.append_own(output)
             elif type(output) is Question and self._answers:
                 self._fold.lease(output.id, self._name, LEASE_SECONDS)
 
-    def _append_signed(self, record: Signed) -> list[Output]:
-        signed: Record = self._fold.keyring.sign(record)  # type: ignore[assignment]
-        return self._fold.append(signed, encode_record(signed), authentic=True)  # type: ignore[arg-type]
-
     def _append_control(self, change: records.Change, by: str) -> list[Output]:
         control = records.Control(number=self._fold.engine.control + 1, change=change, by=by)
-        outputs = self._append_signed(control)
+        outputs = self._fold.append_own(control)
         self._fold.note_control(self._fold.keyring.sign(control))
         return outputs
 

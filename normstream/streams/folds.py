@@ -53,6 +53,10 @@ class MemoryFold:
         )
         return self.engine.apply(entry)
 
+    def append_own(self, record: Signed) -> list[Output]:
+        """For what the host itself says. With no log, nobody would read a signature."""
+        return self.append(record, b"", authentic=True)  # type: ignore[arg-type]
+
     def commit(self) -> None:
         """Nothing that `append` returned may be acted on before this."""
 
@@ -143,6 +147,10 @@ class SqliteFold(MemoryFold):
                 rejection = encode_record(output)
                 rows.append((self._position, REJECTIONS, now, rejection, None, None, None))
         return outputs
+
+    def append_own(self, record: Signed) -> list[Output]:
+        signed = self.keyring.sign(record)
+        return self.append(signed, encode_record(signed), authentic=True)  # type: ignore[arg-type]
 
     def commit(self) -> None:
         log = self._log

@@ -43,6 +43,7 @@ class Keyring:
                 self.approver, self._keys = urlsafe_b64decode(name).decode(), [secret]
             except ValueError:
                 raise KeyProblem("this approver's key is damaged; copy it again whole") from None
+        self._for_records = self.derive("records")
 
     @property
     def is_weak(self) -> bool:
@@ -79,7 +80,7 @@ class Keyring:
         )
 
     def _keys_for(self, record: Signed) -> list[bytes]:
-        return self.derive(f"approver {record.by}" if isinstance(record, Vote) else "records")
+        return self.derive(f"approver {record.by}") if type(record) is Vote else self._for_records
 
     def _message(self, record: Signed) -> bytes:
         return encode_sorted([self._scope, record.model_dump(mode="json", exclude={"signature"})])

@@ -16,7 +16,7 @@ from normstream.engine.store import Row
 from normstream.schemas.errors import Unavailable
 
 LEAST_FREE = 256 << 20  # bytes of disk that are left to others
-_CACHE_KB = 2000
+_MOST_CACHED = 8 << 20
 _SPOOL_BYTES = 16 << 20
 _PAGE = 1000  # keys
 _WARN_SECONDS = 60.0
@@ -24,9 +24,10 @@ _WARN_SECONDS = 60.0
 logger = logging.getLogger("normstream")
 
 
-def scratch_database() -> sqlite3.Connection:
+def scratch_database(cache_bytes: int = _MOST_CACHED) -> sqlite3.Connection:
     database = sqlite3.connect("", check_same_thread=False)
-    for pragma in ("journal_mode = OFF", "synchronous = OFF", f"cache_size = -{_CACHE_KB}"):
+    pragmas = ("journal_mode = OFF", "synchronous = OFF", f"cache_size = -{cache_bytes >> 10}")
+    for pragma in pragmas:
         database.execute(f"PRAGMA {pragma}")
     return database
 
@@ -56,8 +57,7 @@ class Scratch:
 
     def new_shelf(self) -> "_Shelf":
         if self._cursor is None:
-            self._cursor = scratch_database().cursor()
-            self._cursor.connection.isolation_level = None
+            self._cursor = self._open().cursor()
         return _Shelf(self, f"shelf{next(self._tables)}")
 
     def run(self, statement: str, values: Any = (), *, many: bool = False) -> sqlite3.Cursor:
@@ -74,16 +74,20 @@ class Scratch:
         """Two processes can't write to one file."""
         if self._cursor is not None:
             with suppress(sqlite3.Error):  # which only the child will suffer from
-                self._cursor.connection.backup(copy := scratch_database())
+                self._cursor.connection.backup(copy := self._open())
                 self._copy = copy
 
     def after_fork(self, *, in_child: bool) -> None:
         copy, self._copy = self._copy, None
         if in_child and copy is not None:
-            copy.isolation_level = None
             self._cursor = copy.cursor()
         elif in_child and self._cursor is not None:
             self._fail("it was not copied for this child process")
+
+    def _open(self) -> sqlite3.Connection:
+        database = scratch_database(min(self.room() // 4, _MOST_CACHED))
+        database.isolation_level = None
+        return database
 
     def _fail(self, cause: object) -> None:
         self.failure = Unavailable(f"the temporary file of idle state, in TMPDIR, failed: {cause}")

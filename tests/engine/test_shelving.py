@@ -60,10 +60,7 @@ def test_a_gate_forgets_no_id_or_charge_that_left_memory(cramped, tmp_path, in_a
 
 
 @pytest.mark.parametrize(("in_a_file", "after_child"), [(False, "allow"), (True, "block")])
-def test_a_child_process_has_shelves_of_its_own(
-    cramped, monkeypatch, tmp_path, in_a_file, after_child
-):
-    monkeypatch.setattr(scratch, "_CACHE_KB", 1)
+def test_a_child_process_has_shelves_of_its_own(cramped, tmp_path, in_a_file, after_child):
     with Gate(POLICY, log=tmp_path / "log.db" if in_a_file else None) as gate:
         fill(gate)
         if not (child := os.fork()):
