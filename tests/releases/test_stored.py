@@ -1,0 +1,70 @@
+"""What each release stored opens whole in this one."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from normstream import audit
+from normstream.engine.engine import VERSION, Engine
+from normstream.engine.ports import Entry, Ruling
+from normstream.schemas.wire import read_record
+from normstream.streams.kafka.checkpoints import Checkpoints
+from normstream.streams.sqlite_log import DECISIONS, EVENTS
+from tests.releases.sample import POLICY
+from tests.support.archives import Log
+from tests.support.folding import only
+
+SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.stem)
+def stored(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    return tmp_path
+
+
+def select(stored, query, *values):
+    with closing(sqlite3.connect(stored / "log.db")) as database:
+        return database.execute(query, values).fetchall()
+
+
+def test_a_log_goes_on_where_it_stopped_and_so_does_its_archive(stored):
+    with closing((log := Log(stored, POLICY)).host):
+        log.now, log._count = log.now + 100, 100
+        assert len(log.host.controls()) == 1  # the same policy has the same hash
+        assert log.call("send", {"to": "ann@example.com"}, id="sent").outcome == "unknown"
+        assert log.refund(101).findings[0].rule == "cap"
+        assert log.call("ship")
+        assert log.call("look", conversation="rogue").findings[0].rule == "halted"
+        refused = log.call("send", {"to": "eve@example.org"})
+        assert {"payees", "mails"} <= {finding.rule for finding in refused.findings}
+        (held,) = log.host.approvals()
+        log.operator.approve(held.id)
+        assert log.refund(700, "cus_2", id="held")
+    assert audit.verify(log.write(anchor=stored / "anchors"), anchor=stored / "anchors")
+    tested = audit.backtest(POLICY, log.archive)
+    assert tested.same == tested.events > 20
+
+
+def test_a_checkpoint_holds_the_state_of_the_log(stored):
+    table = msgspec.msgpack.decode((stored / "checkpoint").read_bytes())
+    engine = Engine(0, Checkpoints(table, None).rows(table))
+    assert sorted(engine.rows(whole=True)) == select(stored, "SELECT * FROM state ORDER BY key")
+    assert [held.event.id for held in engine.open_approvals()] == ["held"]
+
+
+def test_while_its_version_stays_the_engine_makes_the_same_bytes_of_a_log(stored):
+    """Workers of two releases may decide the same events during an upgrade."""
+    table = msgspec.msgpack.decode((stored / "checkpoint").read_bytes())
+    assert Checkpoints(table, None).last.engine == VERSION
+    engine, decisions = Engine(), []
+    inputs = "SELECT position, time, data, purpose, caller FROM records WHERE stream = ?"
+    for position, time, data, purpose, caller in select(stored, inputs, EVENTS):
+        entry = Entry(position, time, *read_record(data, ""), purpose, caller, None, True)
+        decisions += ((ruling.encode(),) for ruling in only(engine.apply(entry), Ruling))
+    assert decisions == select(stored, "SELECT data FROM records WHERE stream = ?", DECISIONS)
+    assert sorted(engine.rows(whole=True)) == select(stored, "SELECT * FROM state ORDER BY key")
