@@ -63,13 +63,13 @@ def workers(kafka, policy, **options):
             yield started
 
 
-def load(kafka, topic, events, *, replies=False):
+def load(kafka, topic, events, *, replies=False, partitions=PARTITIONS):
     async def send():
         outbox = Outbox(Brokers(kafka))
         for number, event in enumerate(events):
             key, data = event["conversation"], json.dumps(event).encode()
             headers = [("caller", b"0.bench.%d" % number)] if replies else []
-            outbox.put(topic, hash_of(key) % PARTITIONS, key.encode(), data, headers)
+            outbox.put(topic, hash_of(key) % partitions, key.encode(), data, headers)
         assert not await outbox.close(120)
 
     asyncio.run(send())

@@ -27,6 +27,12 @@ class Deployment(Workers):
         )
         return self.gate.check(event)
 
+    def checkpointed(self):
+        """How many records of the events topic."""
+        group = self.topics.names.progress
+        commits = self.topics.admin(lambda admin: admin.list_consumer_group_offsets(group))
+        return sum(commit.offset for commit in commits.values())
+
     def assert_one_decision_each(self):
         """Whatever was decided twice was decided to the same bytes."""
         seen = {}

@@ -1,6 +1,8 @@
 import json
 import signal
+import sys
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +13,7 @@ from normstream import Event, Gate
 from normstream.client.replay import Replay
 from normstream.schemas.event import seal
 from normstream.streams.kafka.records import hash_of
+from tests.support import cluster
 from tests.support.llm_server import LLMServer, Reply
 from tests.support.shared import read_lines
 from tests.support.topics import eventually
@@ -136,13 +139,35 @@ def test_a_worker_that_wakes_from_a_long_pause_undoes_nothing(deploy):
     sleeper.send_signal(signal.SIGSTOP)
     assert all(workers.call(f"c{number}", "once") for number in range(8))
     assert workers.call("b", "refund", amount=400, customer="x")
+    held = [workers.call(f"c{number}", "wire") for number in range(8)]
+    for each in held:
+        workers.operator.deny(each.approval)
+    successor = next(worker for worker in workers.running if worker is not sleeper)
+    eventually(lambda: workers.checkpointed() >= len(workers.topics.records("events")))
+    listed, rebalances = workers.topics.records("approvals"), successor.output.count("assigned")
     sleeper.send_signal(signal.SIGCONT)
-    eventually(lambda: sleeper.output.count("partitions assigned") >= 2)
+    eventually(lambda: successor.output.count("assigned") > rebalances)
     workers.settle()
+    assert workers.topics.records("approvals") == listed
     assert not any(workers.call(f"c{number}", "once") for number in range(8))
-    workers.kill(next(worker for worker in workers.running if worker is not sleeper))
+    workers.kill(successor)
     assert "would reach 1200" in workers.call("c", "refund", amount=400, customer="x").reason
     workers.assert_one_decision_each()
+
+
+def test_a_worker_that_was_paused_for_longer_than_it_may_stall_joins_again(deploy, monkeypatch):
+    start = "from normstream.streams.kafka import faust_app; faust_app._STALLED_MS = 1500; "
+    start += "import runpy; runpy.run_module('normstream', run_name='__main__')"
+    monkeypatch.setattr(cluster, "NORMSTREAM", (sys.executable, "-c", start))
+    workers = deploy(partitions=1, session=1)
+    (worker,) = workers.running
+    assert workers.call("c", "once")
+    worker.send_signal(signal.SIGSTOP)
+    time.sleep(2)
+    restored = worker.output.count("partition restored")
+    worker.send_signal(signal.SIGCONT)
+    eventually(lambda: worker.output.count("partition restored") > restored)
+    assert workers.call("c", "once").findings[0].rule == "only-once"
 
 
 def test_a_stalled_judge_delays_nobody_else_and_is_asked_again_after_a_kill(deploy, tmp_path):

@@ -4,7 +4,9 @@ import asyncio
 import json
 import signal
 import time
+from functools import partial
 
+from benchmarks.deployment import load
 from normstream import AsyncGate, Event
 from normstream.streams.kafka import backlog
 from normstream.streams.kafka.records import hash_of
@@ -37,6 +39,20 @@ async def test_after_timeouts_a_gate_refuses_at_once_and_none_of_it_stays_charge
     await asyncio.to_thread(eventually, lambda: slow.call("c", "refund", amount=1000, customer="x"))
     events = await asyncio.to_thread(slow.topics.values, "events")
     assert never_sent.id not in json.dumps(events)
+
+
+def test_a_flood_on_one_partition_holds_up_no_other(deploy, tmp_path):
+    slow = {"name": "slow", "use": "tests.support.own_norms:Slow", "seconds": 0.01}
+    policy = {"normstream": 1, "default": "allow", "norms": [slow]}
+    (path := tmp_path / "policy.json").write_text(json.dumps(policy))
+    workers = deploy(path, partitions=2, session=30)
+    other = next(name for name in "abcdefgh" if hash_of(name) % 2 != hash_of("busy") % 2)
+    flood = [{"conversation": "busy", "kind": "tool_call", "agent": "a", "tool": "t"}] * 20_000
+    load(workers.kafka, workers.topics.names.events, flood, partitions=2)
+    decided = partial(workers.running[0].metric, "normstream_decisions_total")
+    eventually(decided)
+    assert all(workers.call(other, "look") for _ in range(5))
+    assert decided() < 4000  # fewer than one fetch holds
 
 
 def test_calls_that_were_cancelled_at_once_or_whose_replies_were_lost_stop_nothing(monkeypatch):

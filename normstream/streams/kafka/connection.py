@@ -8,6 +8,7 @@ import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pkgutil import resolve_name
+from time import monotonic
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -72,7 +73,8 @@ class Brokers:
 
     @asynccontextmanager
     async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
-        admin = _Admin(**self.options)
+        # Unless a connection breaks: each refresh would list every topic of the cluster.
+        admin = _Admin(**self.options | {"metadata_max_age_ms": 1 << 31})
         await self._start(admin, admin.close)
         try:
             with self.failing_clearly():
@@ -159,8 +161,15 @@ async def stop(client: Any) -> None:
     """Closes a client, without waiting for a broker that is gone."""
     with suppress(Exception, asyncio.CancelledError):
         await asyncio.wait_for(client.stop(), 2)
-    # What a stop that was cut short leaves open.
+    # What a stop that was cut short leaves running. A sender would connect again, and send.
+    if isinstance(client, AIOKafkaProducer):
+        client._sender.sender_task.cancel()
     await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+
+
+def stay_in_group(consumer: AIOKafkaConsumer) -> None:
+    """Counts as a poll. aiokafka won't rejoin for a member that has not polled lately."""
+    consumer._subscription._last_fetch_ended = monotonic()
 
 
 def _security(given: Mapping[str, str]) -> dict[str, Any]:

@@ -3,25 +3,22 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
+from math import inf
 from time import monotonic
-
-from aiokafka.errors import OffsetOutOfRangeError
 
 from normstream.judges.answering import Answerer
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.records import Control
 from normstream.streams.kafka.checkpoints import Checkpoints, Mark, StateLost
 from normstream.streams.kafka.connection import FAILURES
-from normstream.streams.kafka.faust_app import Batches
+from normstream.streams.kafka.fetcher import Queue
 from normstream.streams.kafka.intake import Intake
 from normstream.streams.kafka.keeping import Keeper, require_unbroken, restore
 from normstream.streams.kafka.outlet import Outlet
 from normstream.streams.kafka.partition import Partition
 
-_BATCH = 500  # records decided without a break
-_TURNS = 10
 _MAX_UNSENT = 32 << 20  # bytes; past it, reading waits for the brokers
 _ACCEPT = "to go on from what is left, forgetting the rest, start workers with --accept-loss"
 
@@ -48,14 +45,14 @@ class Estate:
         self.stopped: dict[int, str] = {}  # why
         self.failure: BaseException | None = None  # ends the worker
         self._intake, self._outlet, self._answerer = intake, outlet, answerer
-        self._changes = changes
+        self._fetcher, self._changes = intake.fetcher, changes
         self._interval, self._accept_loss = checkpoint_interval, accept_loss
         self._state_memory = state_memory  # bytes, for all partitions together
         self._mine: set[int] = set()
+        self._measured: set[int] = set()
         self._keepers: dict[int, Keeper] = {}
         self._opening: dict[int, asyncio.Task[None]] = {}
-        self._in_hand = False  # records have been fetched and not yet decided
-        self._is_busy = self._closing = False
+        self._closing = False
 
     def holds(self, partition: int) -> bool:
         return partition in self.running or partition in self._opening
@@ -70,63 +67,46 @@ class Estate:
         if not self._closing:
             self._opening[partition] = asyncio.create_task(self._open(partition, records))
 
-    async def fetch(self) -> Batches:
-        # A send takes several turns of the loop, and would otherwise wait a batch for each.
-        for _ in range(_TURNS if self._is_busy else 0):
-            await asyncio.sleep(0)
-        while True:
-            if self._outlet.size > _MAX_UNSENT or self._closing:
-                await asyncio.sleep(0.01)
-                continue
-            try:
-                batches: Batches = await self._intake.consumer.getmany(
-                    timeout_ms=60_000, max_records=_BATCH
-                )
-            except OffsetOutOfRangeError as error:
-                for place, offset in error.args[0].items():
-                    gone = StateLost(f"offset {offset} left the events topic before it was read")
-                    self._stop(place.partition, gone)
-            except Exception as error:
-                if not self._closing:
-                    logger.error("events can't be read: %r", error)
-                await asyncio.sleep(1)
-                for number, partition in () if self._closing else self.running.items():
-                    self._intake.open(number, partition.next)  # the failed call may have had some
-            else:
-                if batches:
-                    self._in_hand = True
-                    self._is_busy = sum(map(len, batches.values())) == _BATCH
-                    return batches
+    async def turns(self) -> Iterable[Queue]:
+        await self._intake.wait()
+        while self._outlet.size > _MAX_UNSENT or self._closing:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        return self._intake.turns()
 
-    async def decide(self, batches: Batches) -> None:
+    def decide(self, turns: Iterable[Queue]) -> None:
         """It never suspends, so no partition can be dropped or opened in the middle."""
-        metrics = self._outlet.metrics
-        for place, batch in () if self._closing else batches.items():
-            if (partition := self.running.get(place.partition)) is None:
-                continue
+        count, oldest = 0, inf
+        for queue in () if self._closing else turns:
+            partition = self.running[queue.place.partition]
             try:
-                partition.take(batch)
+                if batch := self._fetcher.take(queue, partition.appetite):
+                    partition.take(batch)
+                    count, oldest = count + len(batch), min(oldest, batch[0].timestamp)
+                elif queue.is_gone:
+                    raise StateLost(
+                        f"offset {queue.position} left the events topic before it was read"
+                    )
             except NormstreamError as error:
-                self._stop(place.partition, error)
+                self._stop(partition.number, error)
             except Exception as error:  # Faust would restart the agent, and skip these records
                 self.failure, self._closing = error, True
-                self._drop(place.partition)
+                self._drop(partition.number)
                 break
-            metrics.records.inc(len(batch))
-            metrics.delay.observe(self._outlet.log_time() - batch[0].timestamp / 1000)
-        self._in_hand = False
+        if count:
+            self._outlet.metrics.records.inc(count)
+            self._outlet.metrics.delay.observe(self._outlet.log_time() - oldest / 1000)
 
     def copy_changes(self) -> None:
         for partition in self.running.values():
             partition.attend(self._changes)
 
-    async def attend(self) -> None:
+    def attend(self) -> None:
         for number, partition in list(self.running.items()):
             # A transaction's marker takes an offset, so the last record may be short of the end.
-            if partition.is_behind and not self._in_hand:
+            queue = self._fetcher.queues[number]
+            if partition.is_behind and queue.is_empty and queue.position >= partition.end:
                 try:
-                    if await self._intake.position(number) >= partition.end:
-                        partition.catch_up()
+                    partition.catch_up()
                 except StateLost as error:
                     self._stop(number, error)
         self.copy_changes()
@@ -136,6 +116,8 @@ class Estate:
     def trouble(self) -> str | None:
         if self.stopped:
             return "; ".join(f"partition {n} is stopped: {why}" for n, why in self.stopped.items())
+        if self._fetcher.failure:
+            return f"events can't be read: {self._fetcher.failure!r}"
         late = [n for n in self._mine if n not in self.running or self.running[n].is_behind]
         return f"partitions {sorted(late)} are recovering" if late else None
 
@@ -146,10 +128,14 @@ class Estate:
         metrics.partitions.labels("stopped").set(len(self.stopped))
         metrics.partitions.labels("recovering").set(len(self._mine) - deciding - len(self.stopped))
         metrics.unsent.set(self._outlet.size)
-        metrics.lag.clear()
-        metrics.entries.clear()
+        if self._measured != running.keys():
+            self._measured = set(running)
+            metrics.lag.clear()
+            metrics.entries.clear()
         for number, partition in running.items():
-            metrics.lag.labels(number).set(max(self._intake.end(number) - partition.next, 0))
+            metrics.lag.labels(number).set(
+                max(self._fetcher.queues[number].end - partition.next, 0)
+            )
             metrics.entries.labels(number).set(partition.engine.entries)
         metrics.policy.clear()
         policies = (each.engine.policy for each in running.values())
@@ -205,7 +191,7 @@ class Estate:
             partition, checkpoints, self._outlet, self._interval, self._intake.commit
         )
         # One early, to see that the record there is still the one that the checkpoint ended with.
-        self._intake.open(number, max(start.next - (not self._accept_loss), first))
+        self._fetcher.open(number, max(start.next - (not self._accept_loss), first))
         took = round(monotonic() - started, 3)
         logger.info("partition restored", extra=place | {"offset": start.next, "seconds": took})
 
@@ -228,7 +214,7 @@ class Estate:
             logger.error("partition %d is stopped: %s", number, why, extra={"partition": number})
 
     def _drop(self, number: int) -> None:
-        self._intake.shut(number)
+        self._fetcher.shut(number)
         if task := self._opening.pop(number, None):
             task.cancel()
         if partition := self.running.pop(number, None):

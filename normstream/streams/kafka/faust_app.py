@@ -3,29 +3,35 @@
 This is the one module that overrides Faust's private methods, and it is why Faust is pinned.
 Faust's own fetcher reads only the changelog. It costs several tasks and a change of threads for
 each record, and after a rebalance it would seek to the group's commit instead of the checkpoint.
-So the agent's channel takes whole fetches of events from a consumer on the agent's own loop.
+So the agent's channel takes turns at the queues of a fetcher on the agent's own loop.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from time import monotonic
+from typing import Any, Protocol, TypeVar
 
 import faust
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer
+from aiokafka.errors import KafkaTimeoutError
 from faust.stores.memory import Store
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
-from normstream.streams.kafka.connection import REQUEST_SECONDS, Brokers
+from normstream.streams.kafka.connection import REQUEST_SECONDS, Brokers, stay_in_group
+from normstream.streams.kafka.fetcher import Queue
 from normstream.streams.kafka.topics import Topics
 from normstream.streams.scratch import Spool
 
-Batches = dict[TopicPartition, list[Any]]
 _HEARTBEAT_MS = 250  # it is how long the others take to notice a rebalance
 _STALLED_MS = 60_000  # a worker whose loop is held up this long loses its partitions
 _POLL_SECONDS = 0.01
+_JOINING_SECONDS = 0.004  # between turns, so that a backlog can't starve a recovery
+_FOR_EVER = 1e6  # seconds; when one of its waits times out, Faust's recovery ends for good
+T = TypeVar("T")
 
+logger = logging.getLogger("normstream")
 logging.getLogger(__name__).setLevel(logging.WARNING)  # Faust logs for our subclasses under it
 
 
@@ -38,9 +44,9 @@ class Owner(Protocol):
 
     def recovered(self, partition: int, records: Mapping[str, bytes]) -> None: ...
 
-    async def fetch(self) -> Batches: ...
+    async def turns(self) -> Iterable[Queue]: ...
 
-    async def decide(self, batches: Batches) -> None: ...
+    def decide(self, turns: Iterable[Queue]) -> None: ...
 
 
 class App(faust.App):
@@ -57,12 +63,14 @@ class App(faust.App):
             stream_wait_empty=False,
             recovery_consistency_check=False,
             broker_session_timeout=session_timeout,
+            broker_request_timeout=_FOR_EVER,
             producer_request_timeout=2 * REQUEST_SECONDS,
             producer_max_batch_size=256 * 1024,
             Table=_Table,
         )
         self.owner, self.brokers = owner, brokers
         self.recovered_bytes = 0
+        self._awake_at, self._unsure_until = monotonic(), 0.0
         self._recovering: dict[int, Spool] = {}
         self._written: dict[int, int] = {}  # the changelog's last offset
         changelog = self.topic(
@@ -70,10 +78,10 @@ class App(faust.App):
         )
         self._table = self.Table("checkpoints", changelog_topic=changelog)
 
-        @self.agent(_Fetches(self), name="decide")
-        async def decide(fetches: AsyncIterable[Batches]) -> None:
-            async for batches in fetches:
-                await owner.decide(batches)
+        @self.agent(_Turns(self), name="decide")
+        async def decide(stream: AsyncIterable[Iterable[Queue]]) -> None:
+            async for turns in stream:
+                owner.decide(turns)
 
     @property
     def is_joining(self) -> bool:
@@ -82,9 +90,23 @@ class App(faust.App):
     @property
     def failure(self) -> BaseException | None:
         """aiokafka keeps a refusal by the group to itself until the first fetch."""
-        thread: Any = self.consumer._thread  # type: ignore[attr-defined]
-        coordinator = thread._consumer and thread._consumer._coordinator
+        coordinator = self._thread._consumer and self._thread._consumer._coordinator
         return self.crash_reason or (coordinator._pending_exception if coordinator else None)
+
+    @property
+    def _thread(self) -> Any:
+        return self.consumer._thread  # type: ignore[attr-defined]
+
+    def stay_in_group(self) -> None:
+        """Call it from the agent's loop, so that a worker whose loop is stuck leaves."""
+        if (consumer := self._thread._consumer) is not None:
+            stay_in_group(consumer)
+        self._notice_pause()
+
+    def _notice_pause(self) -> None:
+        was, self._awake_at = self._awake_at, monotonic()
+        if self._awake_at - was > self.conf.broker_session_timeout:
+            self._unsure_until = self._awake_at + 4 * _HEARTBEAT_MS / 1000
 
     async def write(self, partition: int, records: Mapping[str, bytes | None]) -> None:
         """Returns when the table's changelog has them all, which Faust's flush doesn't prove."""
@@ -98,9 +120,8 @@ class App(faust.App):
 
     async def leave(self) -> None:
         """Hands the partitions on now, without waiting for Faust to wind down."""
-        thread: Any = self.consumer._thread  # type: ignore[attr-defined]
-        if thread._consumer is not None:
-            await thread.call_thread(thread._consumer.stop)
+        if (consumer := self._thread._consumer) is not None:
+            await self._thread.call_thread(consumer.stop)
 
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker, self)
@@ -112,10 +133,18 @@ class App(faust.App):
         """A worker keeps nothing on disk that it needs again."""
 
 
-class _Fetches(faust.Channel):  # type: ignore[type-arg]
+class _Turns(faust.Channel):  # type: ignore[type-arg]
     async def __anext__(self) -> Any:
         app: Any = self.app
-        return await app.owner.fetch()
+        if app.is_joining:  # each changelog record takes Faust a dozen rounds of the loop
+            await asyncio.sleep(_JOINING_SECONDS)
+        turns = await app.owner.turns()
+        app._notice_pause()
+        # Until a heartbeat says whether the partitions are still its own. If they are not, it
+        # would list requests for approval that its successor has closed.
+        if (doubt := app._unsure_until - monotonic()) > 0:
+            await asyncio.sleep(doubt)
+        return turns
 
 
 class _Chunks(Store):  # type: ignore[type-arg]
@@ -207,6 +236,12 @@ class _Consumer(driver.Consumer):
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
+    async def on_partitions_revoked(self, revoked: set[Any]) -> None:
+        was_expelled = not self._thread._ensure_consumer()._coordinator.member_id
+        if revoked and was_expelled:  # so what it gets back starts from its successor's checkpoint
+            self.app.owner.assigned(set())
+        await super().on_partitions_revoked(revoked)
+
     async def _wait_next_records(self, timeout: float) -> Any:
         wanted = set(self._get_active_partitions()) if self.flow_active else set()
         rebalances = self.app.rebalancing_count
@@ -214,12 +249,17 @@ class _Consumer(driver.Consumer):
         if rebalances == self.app.rebalancing_count and records:
             return records, wanted
         await asyncio.sleep(_POLL_SECONDS)
-        # At rest, a poll only shows the group that the loop is alive.
-        for _ in range(40):
+        for _ in range(40):  # at rest, a poll only brings out the coordinator's errors
             if self.app.is_joining:
                 break
             await asyncio.sleep(5 * _POLL_SECONDS)
         return None, wanted
+
+    async def highwaters(self, *partitions: Any) -> Mapping[Any, int]:
+        return await _insist(super().highwaters, partitions)
+
+    async def earliest_offsets(self, *partitions: Any) -> Mapping[Any, int]:
+        return await _insist(super().earliest_offsets, partitions)
 
     async def perform_seek(self) -> None:
         """The group has no commits to seek to."""
@@ -237,3 +277,12 @@ class _Producer(driver.Producer):
 class _Transport(driver.Transport):
     Consumer = _Consumer
     Producer = _Producer
+
+
+async def _insist(ask: Callable[..., Awaitable[T]], partitions: Iterable[Any]) -> T:
+    """Faust would end the worker, and with it the partitions whose brokers are still there."""
+    while True:
+        try:
+            return await ask(*partitions)
+        except KafkaTimeoutError as error:
+            logger.warning("the checkpoints' offsets can't be read: %r", error)

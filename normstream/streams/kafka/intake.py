@@ -1,68 +1,97 @@
-"""Reads the events of a worker's partitions, and records how far each is done."""
+"""Reads the events of a worker's partitions by turns, and records how far each is done."""
 
 import asyncio
+from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import suppress
+from time import perf_counter
 
 from aiokafka import AIOKafkaConsumer, OffsetAndMetadata, TopicPartition
+from aiokafka.errors import for_code
+from aiokafka.protocol.commit import OffsetFetchRequest
 
 from normstream.streams.kafka.checkpoints import Mark
 from normstream.streams.kafka.connection import REQUEST_SECONDS, Brokers, stop
+from normstream.streams.kafka.fetcher import Fetcher, Queue
 from normstream.streams.kafka.topics import Topics
+
+_TURN_SECONDS = 0.004
+_LOOPS_BETWEEN = 10  # a send takes several, and would otherwise wait a turn for each
 
 
 class Intake:
-    """Every partition is assigned to it, and paused unless it is open."""
-
-    def __init__(self, consumer: AIOKafkaConsumer, topic: str, partitions: int) -> None:
-        self.consumer = consumer
-        self._places = [TopicPartition(topic, number) for number in range(partitions)]
-        consumer.assign(self._places)
-        for place in self._places:
-            consumer.seek(place, 0)
-        consumer.pause(*self._places)
+    def __init__(self, consumer: AIOKafkaConsumer, topic: str) -> None:
+        self.fetcher = Fetcher(consumer, topic, self._line_up)
+        self._consumer, self._coordinator, self._topic = consumer, consumer._coordinator, topic
+        self._line: OrderedDict[Queue, None] = OrderedDict()
+        self._someone_waits = asyncio.Event()
+        self._served: Queue | None = None  # last, and it has more
 
     @classmethod
-    async def connect(cls, brokers: Brokers, topics: Topics, partitions: int) -> "Intake":
-        consumer = await brokers.consumer(
-            group_id=topics.progress,
-            auto_offset_reset="none",  # or deleted events would be skipped in silence
-            fetch_max_wait_ms=200,
-            fetch_max_bytes=16 << 20,
-        )
-        return cls(consumer, topics.events, partitions)
+    async def connect(cls, brokers: Brokers, topics: Topics) -> "Intake":
+        return cls(await brokers.consumer(group_id=topics.progress), topics.events)
 
-    def open(self, number: int, offset: int) -> None:
-        self.consumer.seek(self._places[number], offset)
-        self.consumer.resume(self._places[number])
+    async def wait(self) -> None:
+        """Until some partition has records, and the loop has had time for its other work."""
+        for _ in range(_LOOPS_BETWEEN if self._line or self._served else 0):
+            await asyncio.sleep(0)
+        if self._served is not None:  # behind those that have come meanwhile
+            self._line_up(self._served)
+            self._line.move_to_end(self._served)
+            self._served = None
+        while not self._line:
+            self._someone_waits.clear()
+            await self._someone_waits.wait()
 
-    def shut(self, number: int) -> None:
-        self.consumer.pause(self._places[number])
-
-    async def position(self, number: int) -> int:
-        position: int = await self.consumer.position(self._places[number])
-        return position
-
-    def end(self, number: int) -> int:
-        """As of the last fetch."""
-        return self.consumer.highwater(self._places[number]) or 0
+    def turns(self) -> Iterator[Queue]:
+        """Each queue in line, again and again until it is empty, for a few milliseconds in all."""
+        until = perf_counter() + _TURN_SECONDS
+        while self._line:
+            queue, _ = self._line.popitem(last=False)
+            while self.fetcher.queues.get(queue.place.partition) is queue:
+                yield queue
+                has_more = queue.is_gone or not queue.is_empty
+                if perf_counter() > until:
+                    self._served = queue if has_more else None
+                    return
+                if not has_more:
+                    break
 
     async def survey(self, number: int) -> tuple[int, int, Mark]:
         """The first offset that is kept, the end, and how far the output is known to be stored."""
-        consumer, place = self.consumer, self._places[number]
+        consumer, place = self._consumer, TopicPartition(self._topic, number)
         async with asyncio.timeout(2 * REQUEST_SECONDS):
-            commits = await consumer._coordinator.fetch_committed_offsets([place])
+            published = await self._committed(number)
             firsts, ends = await asyncio.gather(
                 consumer.beginning_offsets([place]), consumer.end_offsets([place])
             )
-        published = Mark()
-        # Without our note it was set by hand, and says nothing of what was published.
-        with suppress(KeyError, ValueError):
-            published = Mark(commits[place].offset, 0.0, int(commits[place].metadata))
         return firsts[place], ends[place], published
 
     async def commit(self, number: int, mark: Mark) -> None:
-        commit = {self._places[number]: OffsetAndMetadata(mark.next, str(mark.forged))}
-        await asyncio.wait_for(self.consumer.commit(commit), REQUEST_SECONDS)
+        at = {TopicPartition(self._topic, number): OffsetAndMetadata(mark.next, str(mark.forged))}
+        async with asyncio.timeout(REQUEST_SECONDS):
+            await self._coordinator.commit_offsets(None, at)
 
     async def close(self) -> None:
-        await stop(self.consumer)
+        self.fetcher.close()
+        await stop(self._consumer)
+
+    def _line_up(self, queue: Queue) -> None:
+        self._line[queue] = None
+        self._someone_waits.set()
+
+    async def _committed(self, number: int) -> Mark:
+        """aiokafka reads a coordinator that has moved, or is still loading, as having no commit."""
+        coordinator = self._coordinator
+        await coordinator.ensure_coordinator_known()
+        request = OffsetFetchRequest(coordinator.group_id, [(self._topic, [number])])
+        response = await coordinator._send_req(request)
+        found = [each for _, partitions in response.topics for each in partitions]
+        if code := getattr(response, "error_code", 0) or found[0][3]:
+            coordinator.coordinator_dead()
+            raise for_code(code)(coordinator.group_id)
+        _, offset, note, _ = found[0]
+        # Without our note it was set by hand, and says nothing of what was published.
+        with suppress(TypeError, ValueError):
+            return Mark(offset, 0.0, int(note))
+        return Mark()

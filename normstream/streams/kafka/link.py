@@ -7,17 +7,19 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from time import monotonic
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from pydantic import ValidationError
 
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.records import Response, Waiting
 from normstream.streams.kafka.connection import FAILURES, Brokers, stop
+from normstream.streams.kafka.fetcher import Fetcher, Queue
 from normstream.streams.kafka.outbox import Outbox
 from normstream.streams.kafka.records import read_reply
 from normstream.streams.kafka.topics import Topics
 
 _LOOK_SECONDS = 3.0
+_AT_ONCE = 1000
 
 logger = logging.getLogger("normstream")
 
@@ -38,6 +40,7 @@ class Link:
         self._brokers, self._topics, self._hear = brokers, topics, hear
         self._name = name.encode()
         self._resources = AsyncExitStack()
+        self._resuming: asyncio.Task[None] | None = None
 
     async def connect(self, lot: int) -> None:
         """`lot` picks the partition of the replies topic. Raises Unavailable."""
@@ -45,15 +48,16 @@ class Link:
         async with self._brokers.admin() as admin:
             counts = await topics.require(admin, topics.events, topics.replies)
         async with AsyncExitStack() as opened:
-            replies = await self._brokers.consumer(auto_offset_reset="latest")
-            opened.push_async_callback(stop, replies)
+            self._consumer = await self._brokers.consumer()
+            opened.push_async_callback(stop, self._consumer)
+            self._replies = Fetcher(self._consumer, topics.replies, self._listen)
+            opened.callback(self._replies.close)
             with self._brokers.failing_clearly():
-                shard = TopicPartition(topics.replies, lot % counts[topics.replies])
-                replies.assign([shard])
                 # Before anything is sent, or its reply could come first and be missed.
-                replies.seek(shard, (await replies.end_offsets([shard]))[shard])
+                await self._skip_to_end(
+                    TopicPartition(topics.replies, lot % counts[topics.replies])
+                )
             await self.outbox.connect()
-            opened.callback(asyncio.create_task(self._listen(replies)).cancel)
             self._resources = opened.pop_all()
         self.partitions = counts[topics.events]
 
@@ -71,29 +75,37 @@ class Link:
                         )
         except TimeoutError as error:
             return self._brokers.describe(error)
-        return self.outbox.trouble
+        failure = self._replies.failure
+        return self.outbox.trouble or (self._brokers.describe(failure) if failure else None)
 
     async def close(self) -> None:
+        if self._resuming is not None:
+            self._resuming.cancel()
         await self._resources.aclose()
 
-    async def _listen(self, replies: AIOKafkaConsumer) -> None:
+    async def _skip_to_end(self, shard: TopicPartition) -> None:
+        self._replies.open(shard.partition, (await self._consumer.end_offsets([shard]))[shard])
+
+    async def _resume(self, shard: TopicPartition) -> None:
+        """Its place has left the topic, as when its machine has slept."""
         while True:
-            try:
-                batches = await replies.getmany(timeout_ms=60_000)
-            except FAILURES as error:
-                self.outbox.trouble = self._brokers.describe(error)
-                await asyncio.sleep(0.5)
-                continue
-            for batch in batches.values():
-                for record in batch:
-                    if record.key and record.key.startswith(self._name):
-                        try:
-                            reply = read_reply(record.value or b"", record.headers)
-                        except ValidationError as error:
-                            logger.warning("a reply was unreadable: %s", error.errors()[0]["msg"])
-                            continue
-                        self.heard_at = monotonic()
-                        self._hear(record.key.decode(errors="replace"), reply)
+            with suppress(*FAILURES):
+                return await self._skip_to_end(shard)
+            await asyncio.sleep(1)
+
+    def _listen(self, queue: Queue) -> None:
+        while batch := self._replies.take(queue, _AT_ONCE):
+            for record in batch:
+                if record.key and record.key.startswith(self._name):
+                    try:
+                        reply = read_reply(record.value or b"", record.headers)
+                    except ValidationError as error:
+                        logger.warning("a reply was unreadable: %s", error.errors()[0]["msg"])
+                        continue
+                    self.heard_at = monotonic()
+                    self._hear(record.key.decode(errors="replace"), reply)
+        if queue.is_gone:
+            self._resuming = asyncio.create_task(self._resume(queue.place))
 
 
 def draw_lot() -> int:

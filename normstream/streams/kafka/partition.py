@@ -5,7 +5,6 @@ import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from time import monotonic
-from typing import Any
 
 from normstream.engine.engine import Engine
 from normstream.engine.ports import ApprovalClosed, Output, Reply, Ruling
@@ -18,6 +17,7 @@ from normstream.streams.feed import Item
 from normstream.streams.kafka.checkpoints import Mark, StateLost
 from normstream.streams.kafka.outlet import Outlet
 from normstream.streams.kafka.records import (
+    Fetched,
     Headers,
     encode_reply,
     entry_of,
@@ -29,6 +29,7 @@ from normstream.streams.kafka.records import (
 from normstream.streams.tracing import trace_ruling
 
 _AT_ONCE = 32  # records, so that their objects are still in the cache when they are encoded
+_TAKE_SECONDS = 0.002
 _TICK_AGAIN = 0.25  # seconds; the last one came too early by the broker's clock
 
 logger = logging.getLogger("normstream")
@@ -50,6 +51,7 @@ class Partition:
     ) -> None:
         self.number, self.engine, self.end = number, engine, end
         self.is_behind = True
+        self.appetite = 1  # how many records it can take without holding the others up
         self._outlet, self._answerer = outlet, answerer
         self.next, self._time, self._forged = start.next, start.time, start.forged
         self._published = published if published.next > start.next else None
@@ -65,8 +67,9 @@ class Partition:
     def is_rebuilding(self) -> bool:
         return self._published is not None
 
-    def take(self, batch: list[Any]) -> None:
-        """Folds aiokafka's records. Raises StateLost, or PolicyError if it can't run the policy."""
+    def take(self, batch: list[Fetched]) -> None:
+        """Raises StateLost, or PolicyError if it can't run the policy."""
+        started, count = monotonic(), len(batch)
         if batch[0].offset < self.next:
             batch = self._skip_known(batch)
         while batch and self._published is not None:
@@ -75,10 +78,11 @@ class Partition:
             batch = batch[len(known) :]
             if batch or self.next >= self._published.next:
                 self._end_rebuilding(self._published)
-        for start in range(0, len(batch), _AT_ONCE):
-            self._publish(self._fold(batch[start : start + _AT_ONCE], publish=True))
+        self._publish(self._fold(batch, publish=True))
         if self.is_behind and self.next >= self.end:
             self.catch_up()
+        fitting = int(count * _TAKE_SECONDS / max(monotonic() - started, 1e-6))
+        self.appetite = max(1, min(fitting, 2 * self.appetite, _AT_ONCE))
 
     def catch_up(self) -> None:
         """Only now is it known which questions the log has no answer to."""
@@ -106,7 +110,7 @@ class Partition:
         for task in self._asked.values():
             task.cancel()
 
-    def _skip_known(self, batch: list[Any]) -> list[Any]:
+    def _skip_known(self, batch: list[Fetched]) -> list[Fetched]:
         for fetched in batch:
             if fetched.offset == self.next - 1 and self._time not in (0, item_of(fetched).time):
                 raise StateLost(
@@ -123,7 +127,7 @@ class Partition:
                 "other keys; add the earlier key to NORMSTREAM_KEY, after a comma"
             )
 
-    def _fold(self, batch: list[Any], *, publish: bool) -> list[Output]:
+    def _fold(self, batch: list[Fetched], *, publish: bool) -> list[Output]:
         outlet, number, apply = self._outlet, self.number, self.engine.apply
         verify, partitions = outlet.keyring.verify, outlet.partitions
         outputs: list[Output] = []

@@ -30,6 +30,18 @@ _REPLIES: dict[bytes, Any] = {
 }
 
 
+class Fetched(msgspec.Struct, gc=False):
+    """A record from Kafka, under the names that aiokafka gives its fields."""
+
+    partition: int
+    offset: int
+    timestamp: int
+    timestamp_type: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
 def key_of(record: Record) -> str | None:
     """What decides the record's partition; None if it names a partition, or any will do."""
     if isinstance(record, records.ToLedger):
@@ -67,8 +79,7 @@ def headers_of(purpose: Purpose, caller: str | None, replay: str | None) -> Head
     return headers
 
 
-def item_of(fetched: Any) -> Item:
-    """From one of aiokafka's records of the events topic."""
+def item_of(fetched: Fetched) -> Item:
     # A time that the publisher chose counts as none.
     time = fetched.timestamp / 1000 if fetched.timestamp_type == _APPEND_TIME else 0.0
     item = Item("events", fetched.partition, fetched.offset, time, fetched.value or b"")

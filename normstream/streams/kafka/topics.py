@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -94,12 +95,12 @@ class Topics:
             for role, settings in _SETTINGS.items()
         ]
 
-    async def counts(self, admin: AIOKafkaAdminClient) -> dict[str, int]:
-        """The partitions of each of our topics that exists."""
-        return {name: len(found) for name, found in (await self._describe(admin)).items()}
+    async def counts(self, admin: AIOKafkaAdminClient, *names: str) -> dict[str, int]:
+        """The partitions of each of these, or of all our topics, that exists."""
+        return {name: len(found) for name, found in (await self._describe(admin, names)).items()}
 
     async def require(self, admin: AIOKafkaAdminClient, *needed: str) -> dict[str, int]:
-        counts = await self.counts(admin)
+        counts = await self.counts(admin, *needed)
         if missing := [name for name in needed if name not in counts]:
             raise Unavailable(
                 f"no worker has run with the prefix {self.prefix!r}: the topic {missing[0]} does "
@@ -143,7 +144,7 @@ class Topics:
             for broker in (await admin.describe_cluster())["brokers"]:
                 with suppress(NodeNotReadyError, KafkaConnectionError):  # it will start out knowing
                     while True:
-                        if names <= (await self._describe(admin, broker["node_id"])).keys():
+                        if names == (await self._describe(admin, names, broker["node_id"])).keys():
                             break
                         await asyncio.sleep(0.02)
         return await self.counts(admin)
@@ -180,16 +181,12 @@ class Topics:
         return faults, risks
 
     async def _describe(
-        self, admin: AIOKafkaAdminClient, broker: int | None = None
+        self, admin: AIOKafkaAdminClient, names: Collection[str] = (), broker: int | None = None
     ) -> dict[str, list[dict[str, Any]]]:
-        # Asking by name would make a broker that creates topics on demand create them wrongly.
-        metadata = await admin._send_request(MetadataRequest(None), broker)
-        names = set(map(self.name, _SETTINGS))
-        return {
-            topic["topic"]: topic["partitions"]
-            for topic in metadata.to_object()["topics"]
-            if topic["topic"] in names and topic["partitions"]
-        }
+        asked = list(names or map(self.name, _SETTINGS))
+        request = MetadataRequest(asked, allow_auto_topic_creation=False)
+        found = (await admin._send_request(request, broker)).to_object()["topics"]
+        return {topic["topic"]: topic["partitions"] for topic in found if topic["partitions"]}
 
 
 async def safe_replicas(admin: AIOKafkaAdminClient) -> int:

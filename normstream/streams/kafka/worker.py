@@ -95,7 +95,7 @@ class Worker:
         warming = asyncio.create_task(self._warm(answerer, steering))
         while not (await asyncio.wait([warming], timeout=1))[0]:
             self._monitor.beat("loading models")
-        intake = await Intake.connect(brokers, topics, outlet.partitions)
+        intake = await Intake.connect(brokers, topics)
         resources.push_async_callback(intake.close)
         estate = Estate(
             intake,
@@ -157,17 +157,18 @@ class Worker:
     async def _inspect(self, outlet: Outlet) -> None:
         topics = self._topics
         while True:
-            await asyncio.sleep(_INSPECT_SECONDS)
             try:
-                async with self._brokers.admin() as admin:
-                    counts = await topics.require(admin, topics.events, topics.replies)
+                async with self._brokers.admin() as admin:  # kept, since a login holds the loop up
+                    while True:
+                        counts = await topics.require(admin, topics.events, topics.replies)
+                        self._unreachable = None
+                        outlet.reply_partitions = counts[topics.replies]
+                        if counts[topics.events] != outlet.partitions:
+                            raise repartitioned(outlet.partitions, counts[topics.events])
+                        await asyncio.sleep(_INSPECT_SECONDS)
             except Unavailable as error:
                 self._unreachable = str(error)
-                continue
-            self._unreachable = None
-            outlet.reply_partitions = counts[topics.replies]
-            if counts[topics.events] != outlet.partitions:
-                raise repartitioned(outlet.partitions, counts[topics.events])
+                await asyncio.sleep(1)
 
     async def _watch_room(self, estate: Estate, metrics: Metrics) -> None:
         while True:
@@ -185,7 +186,8 @@ class Worker:
             await asyncio.sleep(_CHORE_SECONDS)
             if failure := estate.failure or app.failure:
                 raise failure
-            await estate.attend()
+            estate.attend()
+            app.stay_in_group()
             joining = app.is_joining
             now, moved = monotonic(), (app.rebalancing_count, app.recovered_bytes)
             if not joining or moved != progress or self._unreachable:
