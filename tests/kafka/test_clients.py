@@ -12,6 +12,7 @@ import pytest
 
 from normstream import Event, Gate
 from normstream.schemas.errors import NormstreamError, Unavailable
+from normstream.schemas.records import Probe
 from normstream.streams.kafka import courier
 from normstream.streams.target import Target
 from tests.support.processes import free_port
@@ -95,6 +96,19 @@ def test_a_gate_that_is_dropped_unclosed_ends_its_thread(running):
     assert Gate(kafka=running.kafka, prefix=running.prefix).check(look())
     gc.collect()
     eventually(lambda: set(threading.enumerate()) <= before, "its thread to end")
+
+
+def test_closing_during_a_probe_ends_it_and_logs_nothing(kafka, prefix, caplog):
+    topics = RawTopics(kafka, prefix)
+    topics.admin(lambda admin: topics.names.create(admin, 4, None))
+    host = Target(kafka=kafka, prefix=prefix).open_host()
+    with ThreadPoolExecutor() as pool:
+        probing = pool.submit(host.statuses, Probe())
+        eventually(lambda: host._started and len(host._started._requests) == 4)
+        host.close()
+        assert isinstance(probing.exception(60), Unavailable)
+    gc.collect()
+    assert not [record for record in caplog.records if record.name == "asyncio"]
 
 
 def test_operators_who_race_all_have_their_changes_applied(running, name):

@@ -8,10 +8,10 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.errors import CommitFailedError, IllegalStateError
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaConnectionError
 
 from normstream.streams.feed import Feed, Item, Positions, Shard, Start, Stream
-from normstream.streams.kafka.connection import REQUEST_SECONDS, Brokers, stop
+from normstream.streams.kafka.connection import REQUEST_SECONDS, Brokers, stay_in_group, stop
 from normstream.streams.kafka.records import is_misplaced, item_of
 from normstream.streams.kafka.topics import Topics
 
@@ -94,6 +94,9 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
     async def read(self, timeout: float) -> list[Item]:
         items: list[Item] = []
         with self._brokers.failing_clearly():
+            if not self._settled.is_set():  # it does not poll then, which would do both
+                stay_in_group(self._consumer)
+                self._consumer._coordinator.check_errors()
             with suppress(TimeoutError):  # aiokafka outwaits a timeout while the group rebalances
                 async with asyncio.timeout(max(timeout, 0.01)):
                     while not items:
@@ -105,7 +108,9 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
             if items:
                 self._alive_at = monotonic()
             elif monotonic() - self._alive_at > _QUIET_SECONDS:
-                await asyncio.wait_for(self._consumer.topics(), REQUEST_SECONDS)
+                asked = self._consumer._client.force_metadata_update()
+                if not await asyncio.wait_for(asked, REQUEST_SECONDS):
+                    raise KafkaConnectionError("none gave its topics")
                 self._alive_at = monotonic()
         return items
 

@@ -133,7 +133,8 @@ class KafkaHost:
 
     async def _reply(self, courier: Courier, request: Request, who: str) -> Response:
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(request), _PATIENCE)
+            async with asyncio.timeout(_PATIENCE):
+                return await asyncio.wrap_future(request)
         except TimeoutError:
             why = courier.abandon(request, None)
             raise Unavailable(f"{who} gave no reply in {_PATIENCE:.0f} s; {why}") from None
