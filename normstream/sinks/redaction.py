@@ -27,11 +27,12 @@ class Redactor:
     def digest(self, data: bytes) -> str:
         return hmac.digest(self._key, data, "sha256")[:16].hex()
 
-    def without_quotes(self, texts: list[str], source: Any) -> list[str]:
-        """Redacts what the texts quote from `source`, even out of context or in another case."""
+    def without_quotes(self, findings: list[dict[str, Any]], event: Any) -> list[dict[str, Any]]:
+        """Redacts what reasons quote from the event, even out of context or in another case."""
+        texts = [finding["reason"] for finding in findings]
         said = "".join(filter(str.isalnum, "".join(texts))).casefold()
         quoted = {}
-        for kind, secret in kinds_in(source):
+        for kind, secret in kinds_in(event):
             letters = "".join(filter(str.isalnum, secret))
             if len(letters) >= _SHORTEST_QUOTE and letters[:_LONG_QUOTE].casefold() in said:
                 quoted[letters] = self.token(kind, secret)
@@ -40,4 +41,4 @@ class Redactor:
             tail = r"(?![^\W_])" if len(letters) <= _LONG_QUOTE else r"[^\s'\"]*"
             quote = re.compile(rf"(?i)(?<![^\W_]){head}{tail}")
             texts = [quote.sub(quoted[letters], text) for text in texts]
-        return texts
+        return [finding | {"reason": text} for finding, text in zip(findings, texts, strict=True)]

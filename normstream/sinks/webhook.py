@@ -74,7 +74,10 @@ async def _post(url: str, id: str, body: bytes, secret: str) -> None:
 def _body(news: dict[str, Any], redacted: Redactor) -> bytes:
     facts = redacted({key: value for key, value in news.items() if key != "notify"})
     is_approval = facts["type"] == "approval"
-    about = facts["approval"] if is_approval else facts["decision"]
+    subject = "approval" if is_approval else "decision"
+    original = (news["approval"] if is_approval else news)["event"]
+    reasoned = redacted.without_quotes(facts[subject]["findings"], original)
+    about = facts[subject] = facts[subject] | {"findings": reasoned}
     event = about["event"] if is_approval else facts["event"]
     what = as_text(event.get("args") or event.get("content"))[:_SHOWN]
     findings = [finding for finding in about["findings"] if not finding["observed"]]

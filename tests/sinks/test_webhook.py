@@ -58,6 +58,16 @@ def test_an_approval_is_announced_signed_redacted_and_as_plain_text(receiver):
     assert f"normstream approvals show {held.approval}" in text
 
 
+@pytest.mark.parametrize("action", ["approve", "escalate"])
+def test_a_secret_that_a_reason_quotes_is_not_announced(receiver, action):
+    tries = {"name": "tries", "use": "limit", "max": 0, "per": ["conversation", "args.password"]}
+    policy = POLICY | {"default": "allow", "norms": [tries | {"then": action}]}
+    with Gate(policy, log=None) as gate:
+        assert "hunter2" in gate.check(call("log_in", password="Hunter2")).findings[0].reason
+        _, body = receiver.posts.get(timeout=30)
+    assert b"hunter2" not in body.lower() and b"calls for [password:" in body
+
+
 def test_an_escalation_is_announced_by_a_script_that_ends_at_once(receiver):
     script = (
         f"from normstream import Gate\ngate = Gate({POLICY}, log=None)\n"

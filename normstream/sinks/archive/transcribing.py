@@ -162,10 +162,8 @@ class Transcriber:
         kept = self._clean(plain)
         if self._redacts and (findings := kept.get("findings")):
             try:
-                reasons = [finding["reason"] for finding in findings]
-                reasons = self._redactor.without_quotes(reasons, decode(fields["input"]))
-                pairs = zip(findings, reasons, strict=True)
-                kept = kept | {"findings": [finding | {"reason": r} for finding, r in pairs]}
+                event = decode(fields["input"])
+                kept = kept | {"findings": self._redactor.without_quotes(findings, event)}
             except (KeyError, TypeError):
                 raise InvalidRecord("its findings are malformed") from None
         self._store(line, item, kept, redacted=kept != plain)
