@@ -30,7 +30,16 @@ CODE, OUTPUT = "/opt/ml/processing/input/code", "/opt/ml/processing/output"
 LOG_GROUP = "/aws/sagemaker/ProcessingJobs"
 ENDED = ("Completed", "Failed", "Stopped")
 # An audit needs no broker client and no command line.
-NEEDS = ("boto3", "cryptography", "google-re2", "jsonschema", "msgspec", "pydantic", "PyYAML")
+NEEDS = (
+    "boto3",
+    "cachetools",
+    "cryptography",
+    "google-re2",
+    "jsonschema-rs",
+    "msgspec",
+    "pydantic",
+    "pyyaml",
+)
 # AWS's own image with a Python that is new enough, and the regions that share this registry.
 _IMAGE = (
     "763104351884.dkr.ecr.{}.amazonaws.com/pytorch-training:2.6.0-cpu-py312-ubuntu22.04-sagemaker"
@@ -213,7 +222,6 @@ def _pinned(answering: CompiledPolicy | None) -> list[str]:
     """The versions that are installed here, so that the job decides as a local run would."""
     needs = list(NEEDS)
     if answering is not None:
-        needs.append("cachetools")
         if not answering.asks.isdisjoint(SEMANTIC_KINDS):
             needs.append("sentence-transformers")
         if "judge" in answering.asks and answering.policy.judge is not None:

@@ -1,5 +1,6 @@
 import os
 import sys
+import tomllib
 import venv
 import zipfile
 from contextlib import ExitStack
@@ -25,6 +26,7 @@ from normstream.sinks.archive.stores import open_store
 from normstream.sinks.archive.writer import Writer
 from tests.support.archives import REFUNDS, policy
 from tests.support.processes import Process
+from tests.support.shared import ROOT
 
 ROLE = "arn:aws:iam::123456789012:role/audit"
 KMS = "arn:aws:kms:us-east-1:123456789012:key/1234abcd-12ab-34cd-56ef-1234567890ab"
@@ -157,6 +159,11 @@ def test_a_job_that_could_not_work_is_not_started(aws, requests):
     assert requests == []
 
 
+def test_a_job_is_given_only_packages_that_every_install_has():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(sagemaker.NEEDS) <= {Requirement(line).name for line in project["dependencies"]}
+
+
 def pack_wheels(folder, names):
     """Wheels of what is installed here, so that the job's pip needs no index."""
     folder.mkdir()
@@ -247,7 +254,8 @@ def test_the_entry_point_runs_in_a_clean_image_and_merges_its_instances(
         log.result(call)
     url = as_partitions(logs, f"s3://{bucket}/archive")
     new = policy(rules=[{"name": "lower", "when": {"args.amount": {"gt": 100}}, "then": "block"}])
-    wheels = pack_wheels(tmp_path / "wheels", [*sagemaker.NEEDS, "cachetools"])
+    new["norms"] = [{"name": "shape", "use": "schema", "tool": "refund", "schema": {}}]
+    wheels = pack_wheels(tmp_path / "wheels", sagemaker.NEEDS)
     status, root = run_job(url, policy=new, instance_count=2, wheels=wheels, run_models=True)
     assert status == 0
     merged = decode((root / "processing/output/report.json").read_bytes())
