@@ -166,8 +166,9 @@ class _Counting:
             self._answered(waiting, decided.epoch - waiting.held_since, decision)
         detail = ""
         if decision.verdict != "allow":
-            rules = ", ".join(f.rule for f in stoppers if not f.observed)
-            detail = f"{'blocked' if decision.verdict == 'block' else 'held'} by {rules}"
+            held = decision.verdict == "pending"
+            causes = (f for f in stoppers if not f.observed and (held or f.action != "approve"))
+            detail = f"{'held' if held else 'blocked'} by {', '.join(f.rule for f in causes)}"
         elif waiting.held_since is not None:
             detail = f"it ran while held by {waiting.holder}"
         cleared = line.log_offset if waiting.held_since is None else decided.decided_at

@@ -68,7 +68,8 @@ def search(
     if text is not None:
         holds = text_finder(text, keys)
         tests.append(lambda line: holds(line.record))
-    is_wanted = _decision_test(approver, rule, verdict)
+    is_approver = glob_matcher([approver.casefold()]) if approver else None
+    is_wanted = _decision_test(is_approver, rule, verdict)
     waiting: dict[tuple[int, int | None], tuple[Line, list[Line]]] = {}
     for moment in in_time_order(archive, since=since):
         line = moment.line
@@ -83,6 +84,9 @@ def search(
         if fits and all(test(line) for test in tests):
             if line.kind in KINDS and not moment.rejected:
                 waiting[line.log_partition, line.log_offset] = (line, [])
+            elif line.kind == "vote" and is_approver and not (rule or verdict):
+                if is_approver(decode(line.record)["by"].casefold()):
+                    yield _hit(line, [])
             elif is_wanted([]):
                 yield _hit(line, [])
         for decided in moment.decisions:
@@ -136,19 +140,19 @@ def _argument_test(name: str, wanted: object, keys: list[Redactor]) -> Test:
 
 
 def _decision_test(
-    approver: str | None, rule: str | None, verdict: str | None
+    is_approver: Callable[[str], bool] | None, rule: str | None, verdict: str | None
 ) -> Callable[[list[Line]], bool]:
-    is_approver, is_rule = glob_matcher([(approver or "").casefold()]), glob_matcher([rule or ""])
+    is_rule = glob_matcher([rule or ""])
 
     def test(decided: list[Line]) -> bool:
         if verdict and not (decided and decided[-1].verdict == verdict):
             return False
-        decisions = [read_decision(line.record) for line in decided if approver or rule]
+        decisions = [read_decision(line.record) for line in decided if is_approver or rule]
         people = (each.by.casefold() for decision in decisions for each in decision.signoffs)
         rules = (
             name for d in decisions for name in (d.rule, *(f.rule for f in d.findings)) if name
         )
-        return (not approver or any(map(is_approver, people))) and (
+        return (not is_approver or any(map(is_approver, people))) and (
             not rule or any(map(is_rule, rules))
         )
 

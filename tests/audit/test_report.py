@@ -70,6 +70,15 @@ def test_it_counts_violations_loops_and_approvals(log, tmp_path):
     assert (set(later.by_rule), later.calls) == ({"big", "round-and-round"}, {})
 
 
+def test_a_call_that_ran_after_a_denial_is_not_put_down_to_the_rule_that_held_it(open_log):
+    log = open_log()
+    held = log.refund(600)
+    log.operator.deny(held.approval)
+    log.result(held)
+    found = report(log.write(), log.archive.parent / "out")
+    assert found.examples["ran_though_blocked"][0]["detail"] == "blocked by approval"
+
+
 def test_it_joins_decisions_with_results(log, tmp_path):
     report(log.archive, tmp_path)
     assert [(r["discrepancy"], r["call"], r["detail"]) for r in table(tmp_path / "calls.csv")] == [
@@ -154,5 +163,6 @@ def test_search_prints_for_people_and_refuses_what_it_cannot_read(log):
 
     assert "approved by Alice" in run("--approver", "Alice").output
     assert run("--kind", "vote").output.count("  vote  ") == 3
+    assert run("--kind", "vote", "--approver", "alice").output.count("  vote  ") == 2
     for flags in (("--since", "01/02/2026"), ("--arg", "amount"), ("--arg", "a[=1")):
         assert run(*flags).exit_code == 2
