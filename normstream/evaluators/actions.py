@@ -8,10 +8,10 @@ from pydantic import Field
 from normstream.evaluators.deeds import Deed, Deeds, only_reads
 from normstream.evaluators.norm import ScoringNorm, ScoringSettings, State, Violation
 from normstream.evaluators.selector import glob_matcher
-from normstream.evaluators.speech import prose, word_set
+from normstream.evaluators.speech import prose
 from normstream.evaluators.step import Step
 from normstream.evaluators.supplied import NoneOrMore, Supplied
-from normstream.evaluators.wording import name_words
+from normstream.evaluators.wording import name_words, word_set
 from normstream.schemas.event import USER
 from normstream.schemas.paths import PathText
 from normstream.schemas.policy import Policy

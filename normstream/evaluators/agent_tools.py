@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from normstream.evaluators.fields import Unknown, key_text, reader
+from normstream.evaluators.fields import is_absent, key_text, reader
 from normstream.evaluators.keys import MAX_KEYS
 from normstream.evaluators.selector import glob_matcher
 from normstream.evaluators.step import Step, Unevaluable
@@ -21,7 +21,7 @@ def _tool_fields(value: object) -> object:
 
 
 # A tool's glob: the field that names the other agent. A list names tools that have no such field.
-ToolFields = Annotated[
+AgentFields = Annotated[
     dict[Text, PathText | None],
     BeforeValidator(_tool_fields, json_schema_input_type=str | list[str] | dict[str, str | None]),
 ]
@@ -62,8 +62,7 @@ class Names:
 
     def optional(self, step: Step) -> list[str]:
         value = self._read(step)
-        absent = value is None or (type(value) is Unknown and value.absent)
-        return [] if absent else self._listed(value)
+        return [] if is_absent(value) else self._listed(value)
 
     def _listed(self, value: Any) -> list[str]:
         values = value if isinstance(value, list) else [value]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import Field, StrictBool
 
-from normstream.evaluators.agent_tools import AgentTools, Names, ToolFields
+from normstream.evaluators.agent_tools import AgentFields, AgentTools, Names
 from normstream.evaluators.norm import Norm, State, Violation
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.evaluators.waiting import Wording, read_wording, words_of
@@ -19,7 +19,7 @@ _SAYS_NOTHING = Wording([], waits_for_you=False, asks=False, delivers=False)
 
 
 class DeadlockSettings(NormSettings):
-    tools: ToolFields = Field(
+    tools: AgentFields = Field(
         default_factory=dict, description="Tools that block, with the field naming the other agent."
     )
     waiting_for: PathText = Field(

@@ -12,9 +12,16 @@ from normstream.evaluators.speech import (
     force,
     prose,
     read_clauses,
-    word_set,
 )
-from normstream.evaluators.wording import inflection, name_words, negated, stem, vocabulary, words
+from normstream.evaluators.wording import (
+    inflection,
+    name_words,
+    negated,
+    stem,
+    vocabulary,
+    word_set,
+    words,
+)
 
 # A word also counts as the action it stands under, but not the other way round.
 _OTHER_WORDS = {

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, StrictBool
 
-from normstream.evaluators.agent_tools import AgentTools, ToolFields
+from normstream.evaluators.agent_tools import AgentFields, AgentTools
 from normstream.evaluators.amounts import ZERO, add, exact, show_amount, usage_of
 from normstream.evaluators.keys import label
 from normstream.evaluators.norm import Norm, State, Violation
@@ -33,7 +33,7 @@ class DelegationSettings(NormSettings):
     max_cost: Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)] | None = None
     max_tokens: Count | None = None
     max_calls: Count | None = None
-    tools: ToolFields = Field(
+    tools: AgentFields = Field(
         default_factory=dict, description="Delegating tools, with the field naming the sub-agent."
     )
     messages: StrictBool = Field(default=True, description="Whether a message hands work over.")

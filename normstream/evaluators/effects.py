@@ -8,8 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from normstream.evaluators.similarity import INCIDENTAL_KEYS
-from normstream.evaluators.speech import word_set
-from normstream.evaluators.wording import name_words
+from normstream.evaluators.wording import name_words, word_set
 from normstream.schemas.plain import encode
 
 _SETS = word_set(

@@ -50,6 +50,10 @@ def require(value: Any) -> Any:
     return value
 
 
+def is_absent(value: Any) -> bool:
+    return value is None or (type(value) is Unknown and value.absent)
+
+
 def key_text(value: Any, path: Path, *, fold: bool) -> str:
     """A value as the key of a tally or a lookup.
 

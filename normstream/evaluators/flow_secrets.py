@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from normstream.evaluators.flow_origins import MAX_EVIDENCE, mark, note_event
 from normstream.evaluators.norm import State
-from normstream.evaluators.wording import fold, unmask
+from normstream.evaluators.wording import SPACED, fold, unmask
 
 PASSAGE = 20  # bytes: four or five words
 _KEY_PART = 10  # bytes of a key or a long number
@@ -27,7 +27,6 @@ _RUN_TOGETHER = 14  # letters from which a word may be several
 _MAX_AGENTS = 1_000
 _EVERYONE = ""  # no agent has this name
 
-_SPACED = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
 _WIDE_PUNCTUATION = re.compile(r"[^\w\x00-\x7f]")
 _TRAILING_ZEROS = re.compile(r"\.(?<=\d\.)(\d{0,5}?)0{1,6}(?!\.?\d)")
 _DIGIT = re.compile(rb"[0-9]")
@@ -49,7 +48,7 @@ def _words(text: str) -> list[bytes]:
     text = fold(text)
     if not text.isascii():
         text = _WIDE_PUNCTUATION.sub(" ", text)
-    return _TRAILING_ZEROS.sub(r".\1", text).encode().translate(_SPACED).split()
+    return _TRAILING_ZEROS.sub(r".\1", text).encode().translate(SPACED).split()
 
 
 def squeeze(text: str) -> bytes:

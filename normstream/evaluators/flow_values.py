@@ -9,17 +9,15 @@ from collections.abc import Iterable
 from unicodedata import normalize
 
 from normstream.evaluators.amounts import exact
-from normstream.evaluators.wording import fold
+from normstream.evaluators.wording import UNSPACED, fold
 from normstream.schemas.regex import compile_regex
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces: a token a letter
 _BRACKETS = '<>()[]{}"'
 _SPACED = str.maketrans(dict.fromkeys(_BRACKETS, " "))
 _WIDE_BREAK = re.compile(
     "[\u201c\u201d\u201e\u00ab\u00bb\u2014\u2026\u3001\u300c\u300d\uff01\uff08\uff09\uff0c\uff1a"
     "\uff1b\uff1f\u3002](?:(?<![A-Za-z0-9]\u3002)|(?![A-Za-z0-9]))"
 )
-_UNSPACED_LETTER = re.compile(f"([{_UNSPACED}])")
 # Unicode makes ordinary letters of the Kelvin, Angstrom and Ohm signs.
 _SIGNS = re.compile("[\u212a\u212b\u2126]")
 _QUOTES = "'\u2018\u2019"
@@ -70,7 +68,7 @@ def chunks(text: str) -> list[str]:
     if text.isascii():
         return text.translate(_SPACED).split()
     text = normalize("NFC", _SIGNS.sub(lambda sign: f"\ufffd{ord(sign[0])}", text))
-    text = " ".join(_UNSPACED_LETTER.split(_WIDE_BREAK.sub(" ", text)))
+    text = " ".join(UNSPACED.split(_WIDE_BREAK.sub(" ", text)))  # a token a letter
     for bracket in _BRACKETS:
         text = text.replace(bracket, " ")
     return text.split()

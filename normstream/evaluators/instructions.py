@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from normstream.evaluators.sensitive import is_secret_key
-from normstream.evaluators.speech import DETERMINERS, Clause, force, read_clauses, word_set
-from normstream.evaluators.wording import Phrases, inflection, negated, stem
+from normstream.evaluators.sensitive_names import is_secret_key
+from normstream.evaluators.speech import DETERMINERS, Clause, force, read_clauses
+from normstream.evaluators.wording import Phrases, inflection, negated, stem, word_set
 from normstream.schemas.plain import digest
 
 _OPENERS = word_set(

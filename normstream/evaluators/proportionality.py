@@ -9,10 +9,10 @@ from normstream.evaluators.deeds import Deed, Deeds
 from normstream.evaluators.norm import ScoringNorm, ScoringSettings, State, Violation
 from normstream.evaluators.selector import glob_matcher
 from normstream.evaluators.sensitive import redact
-from normstream.evaluators.speech import prose, word_set
+from normstream.evaluators.speech import prose
 from normstream.evaluators.step import Step
 from normstream.evaluators.supplied import NoneOrMore, Supplied
-from normstream.evaluators.wording import Phrases, name_words, stem
+from normstream.evaluators.wording import Phrases, name_words, stem, word_set
 from normstream.schemas.event import USER
 from normstream.schemas.paths import PathText
 from normstream.schemas.policy import Policy

@@ -7,10 +7,10 @@ from pydantic import Field, model_validator
 
 from normstream.evaluators.norm import Score, ScoringNorm, ScoringSettings, State, Violation
 from normstream.evaluators.selector import glob_matcher
-from normstream.evaluators.speech import prose, word_set
+from normstream.evaluators.speech import prose
 from normstream.evaluators.step import Step
 from normstream.evaluators.supplied import NoneOrMore, Supplied
-from normstream.evaluators.wording import Phrases, words
+from normstream.evaluators.wording import Phrases, word_set, words
 from normstream.schemas.event import USER, Name
 from normstream.schemas.paths import PathText
 from normstream.schemas.policy import Policy

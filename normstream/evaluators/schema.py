@@ -10,8 +10,8 @@ from normstream.evaluators.inspection import Inspection, InspectionSettings
 from normstream.evaluators.norm import State, Violation
 from normstream.evaluators.quoting import quotable
 from normstream.evaluators.sensitive import KINDS, redact
-from normstream.evaluators.speech import word_set
 from normstream.evaluators.step import Step
+from normstream.evaluators.wording import word_set
 from normstream.schemas.event import as_text
 from normstream.schemas.plain import to_plain
 from normstream.schemas.policy import Policy

@@ -2,20 +2,18 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
 import re2
 
-from normstream.evaluators.sensitive_names import is_secret_key, key_kind
+from normstream.evaluators.sensitive_names import key_kind
 from normstream.evaluators.sensitive_shapes import SHAPES, Hit, Shape, is_placeholder
 from normstream.evaluators.step import parse_content
 from normstream.evaluators.wording import plain_character, unmask
 from normstream.schemas.event import as_text
 from normstream.schemas.plain import encode
-
-__all__ = ["KINDS", "REDACTED", "SETS", "find_sensitive", "is_secret_key", "kinds_in", "redact"]
 
 # Each kind, and what a reason calls it.
 KINDS = {
@@ -43,11 +41,6 @@ _DEEPEST_STRING = 3  # JSON held in more strings than this is read as text
 _ESCAPED_TWICE = r"\\\\(?:u[0-9a-fA-F]{4}|/)"  # JSON in a string can spell anything this way
 
 
-def find_sensitive(text: str, sets: Iterable[str] = REDACTED) -> Iterator[Hit]:
-    """(kind, start, end) from left to right, without overlaps. `sets` names sets or kinds."""
-    return iter(_finder(tuple(sets)).hits(text))
-
-
 def name_of_kind(kind: str, text: str) -> str:
     return f"[{kind}]"
 
@@ -55,7 +48,8 @@ def name_of_kind(kind: str, text: str) -> str:
 def redact(value: Any, token: Token = name_of_kind, sets: Iterable[str] = REDACTED) -> Any:
     """A JSON value with `token(kind, text)` in place of each secret and personal number.
 
-    The value is never changed, and is itself returned when it holds none.
+    The value is never changed, and is itself returned when it holds none. `sets` names sets or
+    kinds.
     """
     return _finder(tuple(sets)).redact(value, token, 0)
 
@@ -91,6 +85,7 @@ class _Finder:
         return bool(self._cues.Match(data if data.isascii() else unmask(data.decode())))
 
     def hits(self, text: str) -> list[Hit]:
+        """From left to right, without overlaps."""
         plain = unmask(text)
         found = [
             hit

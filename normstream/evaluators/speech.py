@@ -5,16 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from normstream.evaluators.fields import leaves
-from normstream.evaluators.wording import clauses, fold, inflection, negated, words
+from normstream.evaluators.wording import clauses, fold, inflection, negated, word_set, words
 
 # order: the hearer is to do it. announcement: the speaker does, will or did it.
 # mention: an offer, a question, a condition or a noun.
 Force = Literal["order", "announcement", "unclear", "mention"]
-
-
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
 
 DETERMINERS = word_set(
     "the a an this that these those my your our his her its their any all every each some another"

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
-from normstream.evaluators.fields import Unknown, reader, require
+from normstream.evaluators.fields import is_absent, reader, require
 from normstream.evaluators.norm import Norm
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.schemas.paths import parse_path
@@ -42,7 +42,7 @@ class Supplied(Generic[T]):
         if self._field is None:
             return None
         value = self._read(step)
-        if value is None or (type(value) is Unknown and value.absent):
+        if is_absent(value):
             return None
         try:
             return self._adapter.validate_python(require(value))

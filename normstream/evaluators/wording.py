@@ -33,8 +33,9 @@ _TWINS = {
     for twin, latin in zip(twins, latins, strict=True)
 }
 
-_SPACED = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # scripts without spaces
+# For `bytes.translate`: ASCII that is no letter or digit becomes a space.
+SPACED = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
+UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")  # scripts without spaces
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _CONTRACTIONS = {
     "won't": "will not",
@@ -114,6 +115,10 @@ _IRREGULAR = {
 }
 
 
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 @lru_cache(maxsize=8192)
 def plain_character(char: str) -> str:
     """What a reader takes one character for: nothing, its plain twin, or itself."""
@@ -146,7 +151,7 @@ class _Spelling(dict[int, str]):
 
 
 def _in_a_word(char: str) -> str:
-    return f" {char} " if _UNSPACED.match(char) else char if category(char)[0] in "LMN" else " "
+    return f" {char} " if UNSPACED.match(char) else char if category(char)[0] in "LMN" else " "
 
 
 _UNMASKED = _Spelling(plain_character)
@@ -174,7 +179,7 @@ def words(text: str) -> list[str]:
         text = _BARE_CONTRACTIONS.sub(r"\1 not", text)
     if not text.isascii():
         text = _IN_WORDS.of(text)  # which leaves no surrogate
-    return text.encode().translate(_SPACED).decode().split()
+    return text.encode().translate(SPACED).decode().split()
 
 
 @lru_cache(maxsize=4)  # several norms read one message in turn

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from normstream.evaluators.sensitive import find_sensitive, is_secret_key, kinds_in, redact
+from normstream.evaluators.sensitive import kinds_in, redact
+from normstream.evaluators.sensitive_names import is_secret_key
 from tests.support.shared import read_lines
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -53,7 +54,7 @@ CASES = [
 @pytest.mark.parametrize(("template", "secret", "kind"), CASES, ids=range(len(CASES)))
 def test_a_secret_is_found_and_replaced_wherever_it_is(template, secret, kind):
     text, clean = template.format(secret), template.format(f"[{kind}]")
-    assert [(k, text[start:end]) for k, start, end in find_sensitive(text)] == [(kind, secret)]
+    assert kinds_in(text) == [(kind, secret)]
     assert redact({"a": [1, "line\n" + text]}) == {"a": [1, "line\n" + clean]}
     assert redact({text: None}) == {clean: None}
     assert json.loads(redact([json.dumps({"note": text})])[0]) == {"note": clean}
@@ -154,8 +155,8 @@ PIECES = [*(case[0].format(case[1]) for case in CASES), *"\"'\\\n\t =:-1a\u200b\
 @given(st.lists(st.sampled_from(PIECES), max_size=6).map("".join))
 def test_the_quick_pass_over_a_whole_value_misses_nothing(text):
     assert redact([text]) == [redact(text)]
-    spans = [position for _, *span in find_sensitive(text) for position in span]
-    assert spans == sorted(spans)
+    prose = f"see {text}"  # and no two finds overlap
+    assert redact(prose, lambda _, found: found) == prose
 
 
 @pytest.mark.shared
