@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from normstream.cli.archiving import Moment, anchor_option, archive_argument, kms_option
-from normstream.cli.options import login, target_options
+from normstream.cli.options import target_options
 from normstream.cli.service import service_options, setting
 from normstream.cli.terminal import printable
 from normstream.schemas.errors import counted
 from normstream.sinks.archive.archiver import FLUSH_BYTES, FLUSH_SECONDS, Archiver
 from normstream.sinks.archive.upkeep import Upkeep
+from normstream.streams.keys import login
 from normstream.streams.target import Target
 
 
@@ -63,7 +64,7 @@ def _removal_options(removal: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--yes", is_flag=True, help="Do it. Without this, it says what would go."),
         click.option("--note", default="", help="Why. It stays in the archive for good."),
         click.option(
-            "--by", envvar="NORMSTREAM_NAME", default=lambda: login("--by"), help="Your name."
+            "--by", envvar="NORMSTREAM_NAME", default=lambda: login("--by NAME"), help="Your name."
         ),
         kms_option,
         anchor_option,

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from normstream.cli.options import login, target_options
+from normstream.cli.options import target_options
 from normstream.cli.service import log_level_option, setting
 from normstream.schemas.settings import parse_duration
+from normstream.streams.keys import login
 from normstream.streams.target import Target
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def open_access(target: Target, approvers: Sequence[str]) -> "Access":
 
     keyring = target.keyring() if target.log or os.environ.get(KEY_VARIABLE) else None
     if keyring and not approvers:
-        approvers = [keyring.approver or login("--approver")]
+        approvers = [keyring.approver or login("--approver NAME")]
     return Access(keyring, approvers, target.prefix)
 
 

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import getpass
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -48,13 +47,6 @@ def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def was_typed(name: str) -> bool:
     source = click.get_current_context().get_parameter_source(name)
     return source is click.core.ParameterSource.COMMANDLINE
-
-
-def login(flag: str) -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        raise click.UsageError(f"this account has no name; give one with {flag} NAME") from None
 
 
 def _only_log_here() -> Path:

@@ -1,6 +1,5 @@
 """What people do to a running system: answer approvals, halt, resume and change the policy."""
 
-import getpass
 import os
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -27,6 +26,7 @@ from normstream.schemas.records import (
 )
 from normstream.schemas.wire import describe
 from normstream.streams.host import Host
+from normstream.streams.keys import login
 from normstream.streams.policies import PolicySource, open_policy, refuse_budget_reset
 from normstream.streams.target import DEFAULT_PREFIX, Target
 
@@ -155,7 +155,7 @@ class Operator:
         self.close()
 
     def _who(self, by: str | None) -> str:
-        return by or self._name or self._host.keyring().approver or getpass.getuser()
+        return by or self._name or self._host.keyring().approver or login("Operator(name=...)")
 
     def _vote(self, approval: str, approve: bool, note: str, by: str | None) -> Verdict:
         if not isinstance(approval, str):

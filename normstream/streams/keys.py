@@ -1,5 +1,6 @@
 """Signs the records that agents must not be able to make."""
 
+import getpass
 import hmac
 import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -20,6 +21,13 @@ class KeyProblem(NormstreamError):
 
 def new_key() -> str:
     return secrets.token_hex(32)
+
+
+def login(otherwise: str) -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        raise NormstreamError(f"this account has no name; give one with {otherwise}") from None
 
 
 class Keyring:

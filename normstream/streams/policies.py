@@ -22,11 +22,13 @@ def open_policy(source: PolicySource, answered: Collection[str] = ()) -> Compile
     policy = compiled.policy
     asks = {bound.name: bound.norm.asks for bound in compiled.norms}
     problems = [
-        part.problem(advice, "norms", index)
+        next(
+            part.problem(advice, "norms", index)
+            for part in policy.parts()
+            for index, spec in enumerate(part.norms)
+            if kind in asks[spec.name]
+        )
         for kind, advice in missing_extras(compiled.asks.difference(answered), policy)
-        for part in policy.parts()
-        for index, spec in enumerate(part.norms)
-        if kind in asks[spec.name]
     ]
     if problems:
         raise PolicyError(problems)

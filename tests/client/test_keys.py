@@ -1,5 +1,6 @@
 import pytest
 
+from normstream import Gate, NormstreamError, Operator
 from normstream.schemas.records import Answer, Control, Halt, Resume, Vote
 from normstream.schemas.wire import encode_record, read_record
 from normstream.streams.keys import KeyProblem, Keyring, new_key
@@ -40,3 +41,15 @@ def test_an_approvers_key_answers_under_its_own_name_and_nothing_else():
 def test_no_key_names_the_command_that_makes_one():
     with pytest.raises(KeyProblem, match="normstream keys new"):
         Keyring(" ")
+
+
+def test_an_account_with_no_name_is_asked_for_one(monkeypatch):
+    def nameless():
+        raise KeyError("uid not found")
+
+    monkeypatch.setattr("getpass.getuser", nameless)
+    with Gate({"normstream": 1, "default": "allow"}, log=None) as gate:
+        with pytest.raises(NormstreamError, match=r"no name.*Operator\(name="):
+            Operator(gate).halt()
+        Operator(gate, name="olga").halt()
+        assert len(Operator(gate).halts()) == 1
