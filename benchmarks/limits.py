@@ -9,11 +9,13 @@ from time import process_time
 
 from benchmarks.deployment import traces
 from normstream import Event
+from normstream.streams.folds import STATE_MEMORY
 from tests.support.folding import Fold, call
 
 CONVERSATIONS = 1_000_000
-LIVE = 50_000  # conversations within the horizon
+LIVE = 50_000  # conversations in two hours
 EVENTS_IN_ONE = 100_000
+REAL_EVENTS = 200_000
 _KINDS = (
     "loop",
     "conflict",
@@ -35,9 +37,15 @@ def _peak_megabytes():
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def coming_and_going():
-    """Peak megabytes after each fifth. A conversation is one call, and one in ten has a message."""
-    fold, peaks = Fold(norms=STATEFUL, retention={"horizon": "2h"}), {}
+def _disk_megabytes(fold):
+    pages = fold.scratch.run("PRAGMA page_count").fetchone()[0] if fold.scratch.is_used else 0
+    return round(pages * 4096 / 2**20)
+
+
+def coming_and_going(**policy):
+    """After each fifth. A conversation is one call, and one in ten has a message."""
+    fold, found = Fold(room=STATE_MEMORY, norms=STATEFUL, **policy), {}
+    fifth, started = CONVERSATIONS // 5, process_time()
     for number in range(1, CONVERSATIONS + 1):
         fold.time += 7200 / LIVE
         name, order = f"ticket-{number}", f"order {number}"
@@ -46,14 +54,20 @@ def coming_and_going():
         fold.apply(call("lookup", "get_order", name, order=number))
         if number % 5000 == 0:
             fold.engine.rows()  # as a checkpoint would
-        if number % (CONVERSATIONS // 5) == 0:
-            peaks[number] = _peak_megabytes()
-    return peaks
+        if number % fifth == 0:
+            micros, started = round((process_time() - started) / fifth * 1e6), process_time()
+            sizes = {"peak_mb": _peak_megabytes(), "disk_mb": _disk_megabytes(fold)}
+            found[number] = sizes | {"microseconds": micros}
+    return found
+
+
+def forgotten_after_two_hours():
+    return coming_and_going(retention={"horizon": "2h"})
 
 
 def one_conversation():
     """CPU microseconds an event, and the largest row, in each pass over the public traces."""
-    events, fold, passes = traces(), Fold(norms=STATEFUL), {}
+    events, fold, passes = traces(), Fold(room=STATE_MEMORY, norms=STATEFUL), {}
     for done in range(0, EVENTS_IN_ONE, len(events)):
         made = [_renamed(event, done) for event in events]
         started = process_time()
@@ -72,20 +86,20 @@ def _renamed(event, done):
     return Event(**event | ids | {"conversation": "one"})
 
 
-def bytes_an_entry():
-    """Of `retention.max_entries`, when conversations are as long as the public traces'."""
-    events, count = traces(), 50_000
-    fold, before = Fold(norms=STATEFUL), _peak_megabytes()
-    for number, event in enumerate(islice(cycle(events), count)):
+def real_conversations():
+    """The public traces over and over, under new names."""
+    events, fold = traces(), Fold(room=STATE_MEMORY, norms=STATEFUL)
+    for number, event in enumerate(islice(cycle(events), REAL_EVENTS)):
         name = f"{number // len(events)}/{event['conversation']}"
+        fold.time += 0.1
         fold.apply(Event.model_validate_json(json.dumps(event | {"conversation": name})), name)
         if number % 5000 == 0:
             fold.engine.rows()
-    return round((_peak_megabytes() - before) * 2**20 / count)
+    return {"peak_mb": _peak_megabytes(), "disk_mb": _disk_megabytes(fold)}
 
 
 def measure() -> dict:
-    parts = (one_conversation, bytes_an_entry, coming_and_going)
+    parts = (one_conversation, real_conversations, coming_and_going, forgotten_after_two_hours)
     # Each in a new process, so that its peak is its own.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         return {part.__name__: pool.submit(part).result() for part in parts}

@@ -101,6 +101,7 @@ class Stage:
     def add_worker(self):
         name = f"worker-{sum(service.role == 'worker' for service in self._services)}"
         settings = ("--partitions", self.partitions, "--session-timeout", self.session)
+        settings += ("--state-memory", self.partitions)  # so little that most of it is on disk
         policy = self.folder / "policy.json"
         self.workers.append(self._add("worker", name, "normstream", "worker", policy, *settings))
         return self.workers[-1]
