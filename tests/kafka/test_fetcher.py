@@ -85,7 +85,8 @@ async def test_a_transactions_marker_is_passed_over(intake, publish, prefix):
 
 
 async def test_it_goes_on_when_the_broker_has_forgotten_its_session(intake, publish):
-    intake.fetcher.open(0, 0)
+    for number in range(2):
+        intake.fetcher.open(number, 0)
     for value in (b"a", b"b", b"c"):
         await publish(0, [value])
         assert await read(intake, 0, 1) == [value]

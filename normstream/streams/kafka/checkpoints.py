@@ -18,6 +18,7 @@ from normstream.schemas.errors import NormstreamError
 
 FORMAT = 1
 CHUNK_BYTES = 512 * 1024
+_WORTH_A_THREAD = 128 * 1024
 _MANIFEST = "/manifest"
 _LONGEST_CHAIN = 1000
 _LEAST_WORTH_A_BASE = 1 << 20
@@ -121,7 +122,11 @@ class Draft:
 
     async def add(self, rows: list[Row]) -> None:
         """A row may be larger than a record, so it is the bytes that are cut."""
-        packed = await asyncio.to_thread(_compress, msgspec.msgpack.encode(rows))
+        data = msgspec.msgpack.encode(rows)
+        if len(data) > _WORTH_A_THREAD:
+            packed = await asyncio.to_thread(_compress, data)
+        else:
+            packed = _compress(data)
         starts = range(0, len(packed), CHUNK_BYTES)
         part = len(self.parts)
         self.parts.append(len(starts))

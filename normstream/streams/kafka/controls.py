@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from normstream.schemas.records import Control, SetPolicy
+from normstream.streams.kafka.records import Fetched
 from normstream.streams.keys import Keyring
 
 FORMAT = 1  # of the topics as a whole; the first change carries it, with the partition count
@@ -22,8 +23,8 @@ class ControlLog:
         self.unverified = 0
         self._keyring = keyring
 
-    def add(self, fetched: Any) -> str | None:
-        """Takes one of aiokafka's records, and says why it does not count, if it doesn't."""
+    def add(self, fetched: Fetched) -> str | None:
+        """Says why it does not count, if it doesn't."""
         try:
             control = Control.model_validate_json(fetched.value or b"")
         except ValidationError:

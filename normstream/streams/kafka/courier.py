@@ -1,6 +1,7 @@
 """Carries records from any thread to Kafka, and brings each reply to its request."""
 
 import asyncio
+import secrets
 import threading
 from collections import deque
 from collections.abc import Coroutine
@@ -20,7 +21,7 @@ from normstream.streams.background import Background
 from normstream.streams.host import Request
 from normstream.streams.kafka.backlog import Backlog
 from normstream.streams.kafka.connection import Brokers
-from normstream.streams.kafka.link import Link, draw_lot
+from normstream.streams.kafka.link import Link
 from normstream.streams.kafka.records import Headers, headers_of, home_of, key_of
 from normstream.streams.kafka.topics import Topics
 
@@ -46,7 +47,7 @@ class Courier:
     def __init__(self, brokers: Brokers, topics: Topics) -> None:
         self.lost = 0  # records that nobody waited for, and that were unsent when it closed
         self._topics = topics
-        self._lot = draw_lot()
+        self._lot = secrets.randbelow(1 << 16)  # picks its partition of the replies topic
         self._name = f"{self._lot}.{new_id()}."
         self._numbers = count()
         self._lock = threading.Lock()

@@ -9,6 +9,7 @@ So the agent's channel takes turns at the queues of a fetcher on the agent's own
 import asyncio
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
@@ -27,6 +28,7 @@ from normstream.streams.scratch import Spool
 _HEARTBEAT_MS = 250  # it is how long the others take to notice a rebalance
 _STALLED_MS = 60_000  # a worker whose loop is held up this long loses its partitions
 _POLL_SECONDS = 0.01
+_REST_SECONDS = 2.0
 _JOINING_SECONDS = 0.004  # between turns, so that a backlog can't starve a recovery
 _FOR_EVER = 1e6  # seconds; when one of its waits times out, Faust's recovery ends for good
 T = TypeVar("T")
@@ -70,6 +72,7 @@ class App(faust.App):
         )
         self.owner, self.brokers = owner, brokers
         self.recovered_bytes = 0
+        self._stirred = asyncio.Event()
         self._awake_at, self._unsure_until = monotonic(), 0.0
         self._recovering: dict[int, Spool] = {}
         self._written: dict[int, int] = {}  # the changelog's last offset
@@ -161,6 +164,7 @@ class _Chunks(Store):  # type: ignore[type-arg]
         app, mine = self.app, {tp.partition for tp in assigned}
         app.owner.assigned(mine)
         app._recovering = {number: Spool() for number in mine if not app.owner.holds(number)}
+        app._stirred.set()
 
     def apply_changelog_batch(
         self, batch: Iterable[Any], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
@@ -249,10 +253,10 @@ class _Consumer(driver.Consumer):
         if rebalances == self.app.rebalancing_count and records:
             return records, wanted
         await asyncio.sleep(_POLL_SECONDS)
-        for _ in range(40):  # at rest, a poll only brings out the coordinator's errors
-            if self.app.is_joining:
-                break
-            await asyncio.sleep(5 * _POLL_SECONDS)
+        if not self.app.is_joining:  # at rest, a poll only brings out the coordinator's errors
+            self.app._stirred.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.app._stirred.wait(), _REST_SECONDS)
         return None, wanted
 
     async def highwaters(self, *partitions: Any) -> Mapping[Any, int]:

@@ -20,10 +20,10 @@ from normstream.streams.kafka.records import Fetched
 
 QUEUE_BYTES = 256 << 10  # a partition with this much queued is left out of requests
 _PARTITION_BYTES = 512 << 10
-_RESPONSE_BYTES = 4 << 20
-_LONG_POLL_MS = 200
+_RESPONSE_BYTES = 1 << 20
 _SHORT_POLL_MS = 10  # while a partition is left out, since it can't join a request in flight
 _RETRY_SECONDS = 0.1
+_NO_SESSION = -1
 _LAST_VERSION = 10  # from 11, a broker that has stopped leading answers from its own stale copy
 
 
@@ -74,14 +74,22 @@ class Queue:
 
 
 class Fetcher:
-    """Belongs to one event loop. `arrived` gets each queue that has gained records, or is gone."""
+    """Belongs to one event loop. `arrived` gets each queue that has gained records, or is gone.
+
+    A partition that is opened may wait `long_poll_ms` for the request in flight.
+    """
 
     def __init__(
-        self, consumer: AIOKafkaConsumer, topic: str, arrived: Callable[[Queue], None]
+        self,
+        consumer: AIOKafkaConsumer,
+        topic: str,
+        arrived: Callable[[Queue], None],
+        long_poll_ms: int,
     ) -> None:
         self.queues: dict[int, Queue] = {}
         self.failure: Exception | None = None  # why the last attempt failed, unless it may pass
         self._client, self._topic, self._arrived = consumer._client, topic, arrived
+        self._long_poll_ms = long_poll_ms
         self._polling: dict[int, asyncio.Task[None]] = {}  # by broker
         self._sessions: dict[int, _Session] = {}
         self._client.add_topic(topic)
@@ -140,7 +148,7 @@ class Fetcher:
             if not wanted:
                 del self._polling[broker]
                 return
-            wait = _LONG_POLL_MS if len(wanted) == len(led) else _SHORT_POLL_MS
+            wait = self._long_poll_ms if len(wanted) == len(led) else _SHORT_POLL_MS
             try:
                 response = await self._client.send(broker, session.request(wanted, wait))
                 session.heard(response)
@@ -190,7 +198,9 @@ class _Session:
         if not known:
             random.shuffle(changed)  # only the first is sure to get a batch, however large
         request = _Request(wait_ms, 1, _RESPONSE_BYTES, 0, self._listed(changed))
-        request.session = self._id, self._epoch, self._listed(list(known.keys() - wanted.keys()))
+        # A broker has room for few sessions, and one partition gains nothing by it.
+        epoch = self._epoch or (_NO_SESSION if len(wanted) == 1 else 0)
+        request.session = self._id, epoch, self._listed(list(known.keys() - wanted.keys()))
         return request
 
     def heard(self, response: Any) -> None:

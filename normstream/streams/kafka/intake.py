@@ -21,7 +21,7 @@ _LOOPS_BETWEEN = 10  # a send takes several, and would otherwise wait a turn for
 
 class Intake:
     def __init__(self, consumer: AIOKafkaConsumer, topic: str) -> None:
-        self.fetcher = Fetcher(consumer, topic, self._line_up)
+        self.fetcher = Fetcher(consumer, topic, self._line_up, long_poll_ms=200)
         self._consumer, self._coordinator, self._topic = consumer, consumer._coordinator, topic
         self._line: OrderedDict[Queue, None] = OrderedDict()
         self._someone_waits = asyncio.Event()

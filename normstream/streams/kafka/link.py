@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from time import monotonic
@@ -50,7 +49,7 @@ class Link:
         async with AsyncExitStack() as opened:
             self._consumer = await self._brokers.consumer()
             opened.push_async_callback(stop, self._consumer)
-            self._replies = Fetcher(self._consumer, topics.replies, self._listen)
+            self._replies = Fetcher(self._consumer, topics.replies, self._listen, long_poll_ms=500)
             opened.callback(self._replies.close)
             with self._brokers.failing_clearly():
                 # Before anything is sent, or its reply could come first and be missed.
@@ -106,8 +105,3 @@ class Link:
                     self._hear(record.key.decode(errors="replace"), reply)
         if queue.is_gone:
             self._resuming = asyncio.create_task(self._resume(queue.place))
-
-
-def draw_lot() -> int:
-    """Spreads clients over the replies topic, however its partitions are counted."""
-    return random.SystemRandom().randrange(1 << 16)

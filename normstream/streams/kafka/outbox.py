@@ -14,6 +14,7 @@ from normstream.streams.kafka.connection import Brokers, stop
 from normstream.streams.kafka.records import Headers
 
 _RETRY_SECONDS = 0.5
+_LINGER_A_LANE = 0.002  # a batch costs as much as an event, so many busy lanes wait longer
 _OVERHEAD = 200  # bytes that a queued record takes besides its value
 
 logger = logging.getLogger("normstream")
@@ -42,6 +43,7 @@ class Outbox:
         self._lanes: dict[tuple[str, int], _Lane] = {}
         self._producer: AIOKafkaProducer | None = None
         self._round: asyncio.Task[None] | None = None
+        self._in_round = 0  # lanes
         self._connecting = asyncio.Lock()
 
     def put(
@@ -115,7 +117,9 @@ class Outbox:
     async def _next_round(self) -> None:
         """All lanes wake together, so that one request carries their batches."""
         if self._round is None or self._round.done():
-            self._round = asyncio.create_task(asyncio.sleep(self._linger))
+            seconds, self._in_round = max(self._linger, _LINGER_A_LANE * self._in_round), 0
+            self._round = asyncio.create_task(asyncio.sleep(seconds))
+        self._in_round += 1
         await asyncio.shield(self._round)
 
     async def _recover(self, failed: Any, topic: str, error: Exception) -> None:

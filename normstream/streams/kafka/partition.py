@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from time import monotonic
 
 from normstream.engine.engine import Engine
-from normstream.engine.ports import ApprovalClosed, Output, Reply, Ruling
+from normstream.engine.ports import ApprovalClosed, Entry, Output, Reply, Ruling
 from normstream.judges.answering import Answerer
 from normstream.schemas import records
 from normstream.schemas.decision import INVALID, refusal
@@ -129,13 +129,13 @@ class Partition:
 
     def _fold(self, batch: list[Fetched], *, publish: bool) -> list[Output]:
         outlet, number, apply = self._outlet, self.number, self.engine.apply
-        verify, partitions = outlet.keyring.verify, outlet.partitions
+        partitions, items = outlet.partitions, list(map(item_of, batch))
         outputs: list[Output] = []
-        item = None
-        for fetched in batch:
-            item = item_of(fetched)
+        # All are parsed first: a stage at a time keeps its code in the processor's cache.
+        for item, entry in zip(items, list(map(self._parse, items)), strict=True):
             try:
-                entry = entry_of(item, verify)
+                if isinstance(entry, Exception):
+                    raise entry
                 home = home_of(entry.record, partitions, number)
                 if home == number:
                     outputs += apply(entry)
@@ -150,11 +150,17 @@ class Partition:
                 logger.exception("a record crashed the engine", extra=self._place(item))
                 reason = f"normstream failed on this record with {type(error).__name__}"
                 outputs += self._refuse(item, reason) if publish else ()
-        if item is not None:
-            self.next, self._time = item.offset + 1, item.time
+        if items:
+            self.next, self._time = items[-1].offset + 1, items[-1].time
         if not publish:
             self._forged += sum(type(each) is Rejection and each.forged for each in outputs)
         return outputs
+
+    def _parse(self, item: Item) -> Entry | Exception:
+        try:
+            return entry_of(item, self._outlet.keyring.verify)
+        except Exception as error:
+            return error
 
     def _place(self, item: Item) -> dict[str, int]:
         return {"partition": self.number, "offset": item.offset}

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable
-from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -16,7 +15,7 @@ from normstream.schemas.wire import encode_record
 from normstream.streams.kafka.connection import FAILURES
 from normstream.streams.kafka.controls import FORMAT, TAKEN, ControlLog
 from normstream.streams.kafka.outlet import Outlet
-from normstream.streams.kafka.records import encode_reply, item_of
+from normstream.streams.kafka.records import Fetched, encode_reply, item_of
 from normstream.streams.kafka.topics import MAX_VALUE_BYTES
 from normstream.streams.keys import KEY_VARIABLE, KeyProblem
 
@@ -64,13 +63,14 @@ class Steering:
                 self._judge(fetched)
             changed()
 
-    def _judge(self, fetched: Any) -> None:
+    def _judge(self, fetched: Fetched) -> None:
         known = len(self.log.changes)
         refused = self.log.add(fetched)
         if len(self.log.changes) > known:
             self._sign_anew(next(reversed(self.log.changes.values())))
         if refused not in (None, TAKEN):
-            logger.warning("%s", refused, extra={"topic": fetched.topic, "offset": fetched.offset})
+            place = {"topic": self._place.topic, "offset": fetched.offset}
+            logger.warning("%s", refused, extra=place)
             self._outlet.metrics.rejections.labels("forged").inc()
         if (caller := item_of(fetched).caller) is not None:
             self._outlet.reply(caller, *encode_reply(Receipt(refused=refused)))

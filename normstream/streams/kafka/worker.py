@@ -27,7 +27,7 @@ from normstream.streams.kafka.topics import Topics
 from normstream.streams.keys import Keyring
 from normstream.streams.monitoring import Monitor
 
-_CHORE_SECONDS = 0.05
+_CHORE_SECONDS = 0.1
 _INSPECT_SECONDS = 5.0
 _ROOM_SECONDS = 60.0
 _STUCK_SECONDS = 300.0  # of a rebalance that gets nowhere, though brokers answer
