@@ -60,6 +60,7 @@ async def _on_kafka(addresses: str, prefix: str) -> Lag:
         decided = await admin.list_consumer_group_offsets(topics.progress)
         archived = await admin.list_consumer_group_offsets(topics.name(f"readers.{ARCHIVER}"))
         (described,) = await admin.describe_consumer_groups([topics.workers])
+        refusal, _, _, _, _, members, *_ = described.groups[0]
         places = [TopicPartition(name, n) for name in names for n in range(counts[name])]
         events = [place for place in places if place.topic == topics.events]
         consumer = await brokers.consumer(
@@ -69,7 +70,7 @@ async def _on_kafka(addresses: str, prefix: str) -> Lag:
             return Lag(
                 await _backlog(consumer, places, archived) if archived else None,
                 await _backlog(consumer, events, decided),
-                len(described.groups[0][5]),
+                None if refusal else len(members),
             )
         finally:
             await stop(consumer)

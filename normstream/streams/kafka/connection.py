@@ -15,8 +15,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError, for_code
 from aiokafka.helpers import create_ssl_context
+from aiokafka.protocol.commit import OffsetFetchRequest
 
 from normstream.schemas.errors import NormstreamError, Unavailable, suggest
 
@@ -154,7 +155,10 @@ class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
             for node_id in random.sample(nodes, len(nodes)):
                 if await self._client.ready(node_id):
                     break
-        return await super()._send_request(request, node_id)
+        response = await super()._send_request(request, node_id)
+        if isinstance(request, OffsetFetchRequest) and getattr(response, "error_code", 0):
+            raise for_code(response.error_code)()  # it would be read as a group with no commits
+        return response
 
 
 async def stop(client: Any) -> None:
