@@ -16,6 +16,7 @@ NAMES = (
     "social_norms",
     "worker",
     "round_trip",
+    "scaling",
     "entailment",
     "features",
     "policy_loading",

@@ -3,9 +3,13 @@
 import asyncio
 import json
 import os
+import signal
 import tempfile
+import time
 import uuid
+from collections import Counter
 from contextlib import ExitStack, contextmanager
+from math import inf
 from pathlib import Path
 
 from normstream.streams.kafka.connection import Brokers
@@ -14,6 +18,7 @@ from normstream.streams.kafka.records import hash_of
 from tests.support.cluster import Workers
 from tests.support.kafka import Broker
 from tests.support.shared import read_lines
+from tests.support.topics import RawTopics, eventually
 
 PARTITIONS = 12
 
@@ -63,13 +68,48 @@ def workers(kafka, policy, **options):
             yield started
 
 
-def load(kafka, topic, events, *, replies=False, partitions=PARTITIONS):
+def load(kafka, topic, events, *, replies=False, partitions=PARTITIONS, rate=inf):
     async def send():
-        outbox = Outbox(Brokers(kafka))
+        outbox, started = Outbox(Brokers(kafka)), time.monotonic()
         for number, event in enumerate(events):
+            if (early := started + number / rate - time.monotonic()) > 0:
+                await asyncio.sleep(early)
             key, data = event["conversation"], json.dumps(event).encode()
             headers = [("caller", b"0.bench.%d" % number)] if replies else []
             outbox.put(topic, hash_of(key) % partitions, key.encode(), data, headers)
         assert not await outbox.close(120)
 
     asyncio.run(send())
+
+
+def cpu_to_decide(running, events, *, rate=inf, replies=False):
+    """The workers' seconds, up to the last checkpoint. With no rate, it is all a backlog."""
+    topics = RawTopics(running.kafka, running.prefix)
+
+    def total(metric):
+        return sum(worker.metric(metric) for worker in running.running)
+
+    def wait_for_checkpoints(records):
+        def are_written():
+            time.sleep(0.25)
+            commits = topics.admin(lambda a: a.list_consumer_group_offsets(topics.names.progress))
+            return sum(each.offset for each in commits.values()) >= records
+
+        eventually(are_written, "the checkpoints", timeout=300)
+
+    wait_for_checkpoints(running.partitions)  # of the policy alone
+    records, cpu = total("normstream_records_total"), total("process_cpu_seconds_total")
+    paused = running.running if rate == inf else []
+    for worker in paused:
+        worker.send_signal(signal.SIGSTOP)
+    options = {"replies": replies, "partitions": running.partitions, "rate": rate}
+    load(running.kafka, topics.names.events, events, **options)
+    for worker in paused:
+        worker.send_signal(signal.SIGCONT)
+    wait_for_checkpoints(records + len(events))
+    return total("process_cpu_seconds_total") - cpu
+
+
+def verdicts_of(running):
+    decisions = RawTopics(running.kafka, running.prefix).values("decisions")
+    return Counter(decision["verdict"] for decision in decisions)

@@ -6,15 +6,22 @@ coalition. The time is the whole process's, up to the last checkpoint or acknowl
 
 import asyncio
 import json
-import signal
 import sys
 import tempfile
 import time
-from collections import Counter
 
 import msgspec
 
-from benchmarks.deployment import PARTITIONS, broker, load, policy_for, traces, workers
+from benchmarks.deployment import (
+    PARTITIONS,
+    broker,
+    cpu_to_decide,
+    load,
+    policy_for,
+    traces,
+    verdicts_of,
+    workers,
+)
 from normstream.engine.engine import Engine
 from normstream.engine.ports import Entry
 from normstream.schemas.records import Control, SetPolicy
@@ -22,7 +29,7 @@ from normstream.schemas.wire import read_record
 from normstream.streams.background import new_loop
 from normstream.streams.policies import open_policy
 from tests.support.processes import Process
-from tests.support.topics import RawTopics, eventually
+from tests.support.topics import RawTopics
 
 
 def engines_for(policy):
@@ -44,25 +51,7 @@ def engine_alone(policy, events):
 
 def our_worker(kafka, policy, events, *, replies):
     with workers(kafka, policy, session=120) as running:
-        (worker,) = running.running
-        time.sleep(3.5)  # past the checkpoints of the policy alone
-        names = ("process_cpu_seconds_total", "normstream_records_total")
-        cpu, records = map(worker.metric, names)
-        worker.send_signal(signal.SIGSTOP)
-        load(kafka, f"{running.prefix}.events", events, replies=replies)
-        worker.send_signal(signal.SIGCONT)
-        topics = RawTopics(kafka, running.prefix)
-
-        def checkpointed():
-            time.sleep(0.25)
-            done = topics.admin(
-                lambda admin: admin.list_consumer_group_offsets(topics.names.progress)
-            )
-            return sum(each.offset for each in done.values()) == records + len(events)
-
-        eventually(checkpointed, timeout=300)
-        spent = worker.metric(names[0]) - cpu
-        return spent, Counter(decision["verdict"] for decision in topics.values("decisions"))
+        return cpu_to_decide(running, events, replies=replies), verdicts_of(running)
 
 
 def plain_faust(kafka, policy, events):
@@ -75,7 +64,7 @@ def plain_faust(kafka, policy, events):
             agent.wait_for("seconds=", timeout=600)
             spent = float(agent.output.partition("seconds=")[2].split()[0])
             agent.kill()
-        return spent, Counter(decision["verdict"] for decision in topics.values("decisions"))
+        return spent, verdicts_of(unused)
 
 
 async def run_plain_agent(kafka, prefix, policy, count):
