@@ -52,6 +52,7 @@ class Range:
     def __init__(self, *, counterfactual: bool) -> None:
         self.low = self.high = 0
         self.sure = self.open = ("", "")
+        self.possible: set[int] = set()  # the ranks of the clauses that are left open
         self.from_record, self.counterfactual = False, counterfactual
 
     def add(self, rank: int, rule: str, reason: str) -> None:
@@ -59,6 +60,7 @@ class Range:
             self.low, self.sure = rank, (rule, reason)
 
     def leave_open(self, rank: int, rule: str, why: str) -> None:
+        self.possible.add(rank)
         if rank > self.high:
             self.high, self.open = rank, (rule, why)
 

@@ -118,7 +118,8 @@ class Weigher:
             # Models are asked only if nothing blocks, and the ledger only if nothing holds either.
             bar = APPROVE if turn == LEDGER_TURN and case.held is None else BLOCK
             is_reached = not turn or found.low < bar
-            is_sure = not turn or found.high < bar
+            # If an open clause keeps this turn from coming, the action is at least that strong.
+            at_least = min((rank for rank in found.possible if turn and rank >= bar), default=HALT)
             for sight in sights:
                 if sight.tally and self._is_hidden(sight, case, step, mark):
                     # Even which bucket it concerns may be hidden.
@@ -126,10 +127,10 @@ class Weigher:
                 counts = case.observing or not sight.bound.observed
                 if is_reached and counts and sight.concerns(step):
                     finding = self._weigh_norm(found, sight, case, step, old, mark)
-                    if finding is not None and is_sure:
-                        found.add(sight.bound.rank, finding.rule, finding.reason)
-                    elif finding is not None:
-                        found.leave_open(sight.bound.rank, *found.open)
+                    if finding is not None:
+                        found.add(min(sight.bound.rank, at_least), finding.rule, finding.reason)
+                        if sight.bound.rank > at_least:
+                            found.leave_open(sight.bound.rank, *found.open)
         return found
 
     def _is_hidden(self, sight: Sight, case: Case, step: Step, mark: Mark) -> bool:

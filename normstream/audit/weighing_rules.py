@@ -44,11 +44,13 @@ class RuleWeigher:
             if doubt is not None and strongest_[0] >= APPROVE and strongest_[0] > weakest[0]:
                 found.from_record |= is_told
                 found.add(*(was if is_told else (*weakest, "")))
-                found.leave_open(0 if is_told else strongest_[0], *doubt)
+                for rank, _ in () if is_told else outcomes:
+                    found.leave_open(rank, *doubt)
                 return
             now = now if now[0] == weakest[0] else (*weakest, "")
         if is_told and verdict_of(was[0]) != verdict_of(now[0]):
-            found.leave_open(*max(was, now)[:2], UNREPRODUCED)
+            for rank, rule, _ in sorted((was, now), reverse=True):
+                found.leave_open(rank, rule, UNREPRODUCED)
         else:
             found.add(*now)
 

@@ -113,6 +113,15 @@ def test_only_a_verdict_that_hangs_on_a_redacted_value_is_unknown(open_log):
     ]
 
 
+@pytest.mark.parametrize(("action", "verdict"), [("block", "block"), ("approve", None)])
+def test_a_limit_is_sure_to_block_only_if_no_clause_in_doubt_would_hold(open_log, action, verdict):
+    log = open_log()
+    log.call("refund", {"amount": 400, "customer": "cus_1", "password": "hunter2"})
+    doubtful = {"name": "weak", "when": {"args.password": "letmein"}, "then": action}
+    tested = backtest(policy(rules=[doubtful], norms=[CAP | {"max": 100}]), log.write())
+    assert [change.now for change in (*tested.changes, *tested.unknowns)] == [verdict]
+
+
 def test_a_kept_clause_that_read_a_secret_stands_on_its_record(open_log):
     payee = {"name": "payee", "when": {"args.to": {"eq": IBANS[0]}}, "then": "block"}
     secrets = {"name": "secrets", "use": "pattern", "then": "block"}
