@@ -68,15 +68,15 @@ async def _on_kafka(addresses: str, prefix: str) -> Lag:
         )
         try:
             return Lag(
-                await _backlog(consumer, places, archived) if archived else None,
-                await _backlog(consumer, events, decided),
+                await backlog_of(consumer, places, archived) if archived else None,
+                await backlog_of(consumer, events, decided),
                 None if refusal else len(members),
             )
         finally:
             await stop(consumer)
 
 
-async def _backlog(consumer: Any, places: list[Any], commits: dict[Any, Any]) -> Backlog:
+async def backlog_of(consumer: Any, places: list[Any], commits: dict[Any, Any]) -> Backlog:
     firsts, ends = await consumer.beginning_offsets(places), await consumer.end_offsets(places)
     starts = {p: max(firsts[p], commits[p].offset if p in commits else 0) for p in places}
     behind = [place for place in places if starts[place] < ends[place]]

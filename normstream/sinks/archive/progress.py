@@ -4,7 +4,7 @@ import asyncio
 from math import inf
 
 from normstream.streams.feed import ARCHIVER, Positions, Stream
-from normstream.streams.lag import Backlog, _backlog
+from normstream.streams.lag import Backlog, backlog_of
 from normstream.streams.target import Target
 
 STREAMS: tuple[Stream, ...] = ("events", "decisions", "rejections")
@@ -51,7 +51,7 @@ async def backlog(target: Target) -> Backlog:
         places = [TopicPartition(name, n) for name in counts for n in range(counts[name])]
         consumer = await brokers.consumer(auto_offset_reset="earliest")
         try:
-            return await _backlog(consumer, places, commits)
+            return await backlog_of(consumer, places, commits)
         finally:
             await stop(consumer)
 
