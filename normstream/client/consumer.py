@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import ValidationError
 
 from normstream.evaluators.selector import glob_matcher
 from normstream.schemas.decision import DecisionRecord, Verdict
 from normstream.schemas.errors import NormstreamError, suggest
+from normstream.schemas.event import KINDS
 from normstream.streams.feed import Feed, Item, Positions, Start
 from normstream.streams.target import DEFAULT_PREFIX, Target
 
@@ -23,10 +24,7 @@ _FIELDS: dict[str, Callable[[DecisionRecord], Iterable[str | None]]] = {
     "rule": lambda record: [record.rule, *(finding.rule for finding in record.findings)],
     "to": lambda record: [finding.to for finding in record.findings if not finding.observed],
 }
-_CHOICES = {
-    "verdict": ("allow", "block", "pending"),
-    "kind": ("message", "tool_call", "tool_result"),
-}
+_CHOICES: dict[str, tuple[str, ...]] = {"verdict": get_args(Verdict), "kind": KINDS}
 
 logger = logging.getLogger("normstream")
 

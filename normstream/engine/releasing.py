@@ -3,12 +3,12 @@
 from normstream.engine import history
 from normstream.engine.control import find_halt
 from normstream.engine.ports import Entry
-from normstream.engine.state import NOBODY, SEP, Seen, State, conversation_key
-from normstream.engine.waiting import add_listener
+from normstream.engine.state import NOBODY, SEP, Parked, Seen, State, conversation_key
 from normstream.schemas.decision import Decision, Finding, refusal
 from normstream.schemas.event import Event
 from normstream.schemas.records import AboutEvent, Cancel, Claim, Waiting, Watch
 
+MAX_LISTENERS = 64
 CANCELLED = Finding(
     rule="cancelled", action="block", reason="its caller gave up waiting, so it must not run"
 )
@@ -28,9 +28,7 @@ def repeat(
     if seen.verdict != "asking":
         return _recorded(state, key, seen, event.id, event.conversation, repeat=True)
     if (parked := state.parked.get(key)) is not None:
-        add_listener(parked.callers, entry.caller)
-        state.parked.put(key, parked, state.now)
-        state.reply(entry.caller, Waiting(seconds=parked.deadline - state.now))
+        _listen(state, key, parked, parked.callers, entry.caller)
     return None
 
 
@@ -38,9 +36,7 @@ def watch(state: State, entry: Entry, request: Watch) -> None:
     key = key_of(entry, request)
     seen = state.ids.get(key)
     if (parked := state.parked.get(key)) is not None:
-        add_listener(parked.watchers, entry.caller)
-        state.parked.put(key, parked, state.now)
-        state.reply(entry.caller, Waiting(seconds=parked.deadline - state.now))
+        _listen(state, key, parked, parked.watchers, entry.caller)
     elif seen is None:
         state.reply(entry.caller, _unknown(state, request))
     else:
@@ -97,6 +93,16 @@ def note_outcome(state: State, entry: Entry, result: Event, conversation: str) -
         call.outcome = "ok" if result.error is None else "error"
         call.owner, call.charges, call.reservation = NOBODY, None, None
         state.ids.put(key, call, state.now)
+
+
+def _listen(
+    state: State, key: str, parked: Parked, listeners: list[str], caller: str | None
+) -> None:
+    if caller is not None:
+        listeners.append(caller)
+        del listeners[1:-MAX_LISTENERS]
+    state.parked.put(key, parked, state.now)
+    state.reply(caller, Waiting(seconds=parked.deadline - state.now))
 
 
 def _recorded(

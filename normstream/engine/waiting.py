@@ -13,7 +13,6 @@ from normstream.schemas.wire import read_event
 
 NOTIFY = "notify"  # the kind of question that delivers an announcement
 NOTICE_LASTS = 3600.0
-MAX_LISTENERS = 64
 
 
 class WaitingRoom:
@@ -157,12 +156,6 @@ def entry_of(parked: Parked) -> tuple[Entry, Event]:
 
 def approval_of(parked: Parked) -> Approval:
     return Approval.model_validate({**(parked.approval or {}), "event": entry_of(parked)[1]})
-
-
-def add_listener(listeners: list[str], caller: str | None) -> None:
-    if caller is not None:
-        listeners.append(caller)
-        del listeners[1:-MAX_LISTENERS]
 
 
 def _conversation(key: str) -> str:
