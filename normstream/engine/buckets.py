@@ -1,6 +1,5 @@
 """Where a tally's buckets are, and how they are tested, charged and refunded."""
 
-from itertools import islice
 from typing import Any
 
 from normstream.engine.compiled import BoundTally
@@ -66,7 +65,7 @@ class Buckets:
     def _find(self, bound: BoundTally, demand: Demand) -> dict[str, Any] | None:
         if self._lives_with_conversation(bound):
             return self._own(bound).get(demand["key"])
-        bucket = self._state.buckets.get(f"{self._prefix}{bound.slot}{SEP}{demand['key']}")
+        bucket = self._state.buckets.get(self._key(bound, demand))
         return None if bucket is None else bucket.state
 
     def _keep(self, bound: BoundTally, demand: Demand, bucket: dict[str, Any]) -> None:
@@ -76,19 +75,20 @@ class Buckets:
             conversation.norms.setdefault(bound.slot, {})[demand["key"]] = bucket
             state.conversations.put(self._conversation, conversation, state.now)
         else:
-            key = f"{self._prefix}{bound.slot}{SEP}{demand['key']}"
-            state.buckets.put(key, Bucket(0.0, bucket), state.now)
+            state.buckets.put(self._key(bound, demand), Bucket(0.0, bucket), state.now)
+
+    def _key(self, bound: BoundTally, demand: Demand) -> str:
+        return f"{self._prefix}{bound.slot}{SEP}{demand['key']}"
 
 
 def fullest_budgets(state: State) -> list[Budget]:
     """Among the live buckets that were charged last."""
     tallies = state.policy.tallies if state.policy else {}
     found = []
-    for key, bucket in state.buckets.items(islice(reversed(state.buckets.values), _BUDGETS_READ)):
+    for key, bucket in state.buckets.latest(_BUDGETS_READ):
         replay, holder, slot, _ = key.split(SEP, 3)
         found.append((replay, holder[1:], slot, bucket.state))
-    latest = islice(reversed(state.conversations.values), _CONVERSATIONS_READ if tallies else 0)
-    for key, conversation in state.conversations.items(latest):
+    for key, conversation in state.conversations.latest(_CONVERSATIONS_READ if tallies else 0):
         replay, holder = key.split(SEP, 1)
         for slot in tallies:
             found += ((replay, holder, slot, b) for b in conversation.norms.get(slot, {}).values())

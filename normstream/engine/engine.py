@@ -13,6 +13,7 @@ from normstream.engine.store import Row
 from normstream.engine.waiting import WaitingRoom, entry_of
 from normstream.schemas import records
 from normstream.schemas.decision import Decision, Finding, refusal
+from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event, content_digest
 from normstream.schemas.records import Approval, Question, Receipt, Requirement, Reserve
 
@@ -97,7 +98,7 @@ class Engine:
     def rows(self, *, whole: bool = False) -> list[Row]:
         """The state at `offset`: all of it, or what has changed since the last call."""
         if self._overflow and self._overflow.failure:
-            raise self._overflow.failure
+            raise Unavailable(self._overflow.failure)
         return self._state.rows(whole=whole)
 
     def walk_rows(self) -> Iterator[Row]:
@@ -134,7 +135,7 @@ class Engine:
             self._dispatch(entry)
         # A norm may have taken the failure for its own, and another host would decide otherwise.
         if self._overflow and self._overflow.failure:
-            raise self._overflow.failure
+            raise Unavailable(self._overflow.failure)
         return outputs
 
     def _dispatch(self, entry: Entry) -> None:

@@ -10,7 +10,6 @@ from random import Random
 from typing import Any, Protocol
 
 from normstream.engine.store import Row, Shelf, Store, packed
-from normstream.schemas.errors import Unavailable
 
 RECORD_BYTES = 1000  # what a record counts for, besides its own size
 ATTEND_AFTER = 256 * RECORD_BYTES
@@ -23,12 +22,13 @@ _BATCH, _MOST_BATCHES = 256, 8  # they bound the pause
 class Overflow(Protocol):
     """What a host gives an engine for the state that doesn't fit in memory."""
 
-    failure: Unavailable | None  # once set, the state is not whole
+    failure: str | None  # once set, the state is not whole
 
     def room(self) -> int:
         """Bytes of memory for the state."""
 
-    def has_space(self) -> bool: ...
+    def has_space(self) -> bool:
+        """Whether shelves can be made and filled."""
 
     def new_shelf(self) -> Shelf: ...
 
@@ -49,7 +49,7 @@ class Shelver:
             store = min((each for each in self._weights if each.values), key=self._idleness)
             # Half at most, since the rest may be fresher than what another store holds.
             count = ceil(min(len(store.values) / 2, _BATCH, 1 + 2 * excess / self._weights[store]))
-            store.shelve(store.take_idlest(count), self._overflow.new_shelf)
+            store.shelve_idlest(count, self._overflow.new_shelf)
             excess -= count * self._weights[store]
             if excess < 1:
                 break

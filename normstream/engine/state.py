@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from math import inf
 from operator import itemgetter
 from typing import Any, Literal, TypeVar
+from weakref import proxy
 
 from normstream.engine.compiled import CompiledPolicy, compile_logged
 from normstream.engine.ports import Entry, Output, Reply
@@ -129,10 +131,12 @@ class State:
         self._policy_changed = False
         self._tracked = tracked
         self._stores: dict[str, Store[Any]] = {}
+        # No cycle, since a worker seldom collects those, and a partition that leaves must be freed.
+        state: State = proxy(self)
         self.halts = self._store("h", Halted, keep=_is_live)
-        self.ids = self._store("i", Seen, keep=lambda key: key in self.parked.values)
-        self.conversations = self._store("c", Conversation, keep=self._is_halted)
-        self.buckets = self._store("b", Bucket, keep=self._is_endless_budget)
+        self.ids = self._store("i", Seen, keep=lambda key: key in state.parked.values)
+        self.conversations = self._store("c", Conversation, keep=partial(_is_halted, state))
+        self.buckets = self._store("b", Bucket, keep=partial(_is_endless_budget, state))
         self.results = self._store("r", Remembered)
         self.reservations = self._store("l", Reservation)
         self.parked = self._store("w", Parked, keep=lambda key: True)
@@ -232,16 +236,18 @@ class State:
         store = self._stores[prefix] = Store(prefix, kind, tracked=self._tracked, keep=keep)
         return store
 
-    def _is_halted(self, conversation_key: str) -> bool:
-        return _is_live(conversation_key) and conversation_key + SEP in self.halts.values
-
-    def _is_endless_budget(self, key: str) -> bool:
-        bound = self.policy.tallies.get(key.split(SEP, 3)[2]) if self.policy else None
-        return _is_live(key) and bound is not None and not bound.norm.memory
-
 
 def conversation_key(replay: str | None, conversation: str) -> str:
     return f"{replay or ''}{SEP}{conversation}"
+
+
+def _is_halted(state: State, key: str) -> bool:
+    return _is_live(key) and key + SEP in state.halts.values
+
+
+def _is_endless_budget(state: State, key: str) -> bool:
+    bound = state.policy.tallies.get(key.split(SEP, 3)[2]) if state.policy else None
+    return _is_live(key) and bound is not None and not bound.norm.memory
 
 
 def _is_live(key: str) -> bool:

@@ -32,12 +32,13 @@ class Shelf(Protocol):
 
     def get(self, key: str) -> Row | None: ...
 
-    def add(self, rows: list[Row]) -> None:
-        """None of their keys is on it yet."""
+    def add(self, rows: list[Row]) -> None: ...
 
     def discard(self, key: str) -> bool: ...
 
     def oldest(self) -> tuple[str, float] | None: ...
+
+    def newest(self, count: int) -> list[str]: ...
 
     def walk(self) -> Iterator[str]:
         """At least the keys that stay on it until the walk ends."""
@@ -46,7 +47,8 @@ class Shelf(Protocol):
 class Store(Generic[V]):
     """`keep` spares a key that is due to expire. Call `put` after every change to a value.
 
-    A key is in `values` or on the shelf, and no result depends on which.
+    A key is in `values` or on the shelf, and no result depends on which. It arrives in one before
+    it leaves the other, so that an interrupt loses nothing; if it is in both, `values` counts.
     """
 
     def __init__(
@@ -77,23 +79,29 @@ class Store(Generic[V]):
     def put(self, key: str, value: V, now: float) -> None:
         value.touched = now
         values = self.values
-        if key in values:
+        was_in_memory = key in values
+        values[key] = value
+        if was_in_memory:
             values.move_to_end(key)
         elif self.shelf is not None:
             self.unshelve(key)
-        values[key] = value
         if self._changed is not None:
             self._changed.add(key)
 
     def remove(self, key: str) -> None:
-        was_there = self.values.pop(key, None) or self.unshelve(key)
-        if was_there and self._changed is not None:
+        was_shelved = self.unshelve(key)
+        if (self.values.pop(key, None) or was_shelved) and self._changed is not None:
             self._changed.add(key)
 
     def items(self, keys: Iterable[str] | None = None) -> Iterator[tuple[str, V]]:
         for key in list(self._keys() if keys is None else keys):
             if (value := self.get(key)) is not None:
                 yield key, value
+
+    def latest(self, count: int) -> Iterator[tuple[str, V]]:
+        """Those that were put last."""
+        keys = list(islice(reversed(self.values), count))
+        return self.items(keys + (self.shelf.newest(count - len(keys)) if self.shelf else []))
 
     def oldest_in_memory(self) -> tuple[str, float] | None:
         for key, value in self.values.items():
@@ -102,15 +110,14 @@ class Store(Generic[V]):
 
     def expire(self, before: float, now: float) -> float:
         """Drops what was last put before that time, and returns the oldest time left."""
-        shelved = (
-            self._expire(self.shelf.oldest, before, now) if self.shelf and self.shelved else inf
-        )
+        shelved = self._expire(self._oldest_shelved, before, now) if self.shelved else inf
         return min(shelved, self._expire(self.oldest_in_memory, before, now))
 
-    def take_idlest(self, count: int) -> list[Row]:
-        """Takes them out of memory, to be shelved."""
-        pop, idle = self.values.pop, sorted(islice(self.values, count))
-        return [(key, (value := pop(key)).touched, packed(value)) for key in idle]
+    def shelve_idlest(self, count: int, new_shelf: Callable[[], Shelf]) -> None:
+        idle = sorted(islice(self.values.items(), count))
+        self.shelve([(key, value.touched, packed(value)) for key, value in idle], new_shelf)
+        for key, _ in idle:
+            del self.values[key]
 
     def shelve(self, rows: list[Row], new_shelf: Callable[[], Shelf]) -> None:
         self.shelf = self.shelf or new_shelf()
@@ -152,6 +159,11 @@ class Store(Generic[V]):
                 yield prefix + key, row[1], row[2]
             else:
                 yield prefix + key, 0.0, None
+
+    def _oldest_shelved(self) -> tuple[str, float] | None:
+        while (oldest := self.shelf.oldest() if self.shelf else None) and oldest[0] in self.values:
+            self.unshelve(oldest[0])
+        return oldest
 
     def _expire(
         self, find_oldest: Callable[[], tuple[str, float] | None], before: float, now: float

@@ -83,7 +83,8 @@ class MemoryFold:
         self._scratch.after_fork(in_child=in_child)
 
     def close(self, holder: str) -> None:
-        """Ends the holder's leases."""
+        """Also ends the holder's leases."""
+        self._scratch.close()
 
 
 class SqliteFold(MemoryFold):
@@ -109,6 +110,7 @@ class SqliteFold(MemoryFold):
     def catch_up(self) -> None:
         while self._stale or not self._read(_READ_AT_ONCE):
             if self._stale:
+                self._scratch.close()
                 self._scratch = _new_scratch()
                 with self._log.snapshot() as (self._snapshot_at, rows):
                     self.engine = Engine(0, rows, tracked=True, overflow=self._scratch)
@@ -163,6 +165,7 @@ class SqliteFold(MemoryFold):
 
     def abort(self, error: BaseException) -> BaseException:
         self._unwritten = []
+        self._stale |= self._scratch.failure is not None
         if self._open is None:
             return error
         with suppress(sqlite3.Error):
@@ -200,6 +203,7 @@ class SqliteFold(MemoryFold):
             self.commit()
         finally:
             self.suspend()
+            super().close(holder)
 
     def _save_snapshot(self) -> None:
         # These are the changes since this process last saved, which cover those since anyone did.

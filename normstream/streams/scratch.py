@@ -24,10 +24,10 @@ _WARN_SECONDS = 60.0
 logger = logging.getLogger("normstream")
 
 
-def scratch_database(cache_bytes: int = _MOST_CACHED) -> sqlite3.Connection:
-    database = sqlite3.connect("", check_same_thread=False)
-    pragmas = ("journal_mode = OFF", "synchronous = OFF", f"cache_size = -{cache_bytes >> 10}")
-    for pragma in pragmas:
+def scratch_database(cache_bytes: int = _MOST_CACHED, path: str = "") -> sqlite3.Connection:
+    database = sqlite3.connect(path, check_same_thread=False)
+    pragmas = ("locking_mode = EXCLUSIVE", "journal_mode = OFF", "synchronous = OFF")
+    for pragma in (*pragmas, f"cache_size = -{cache_bytes >> 10}"):
         database.execute(f"PRAGMA {pragma}")
     return database
 
@@ -37,7 +37,8 @@ class Scratch:
 
     def __init__(self, room: Callable[[], int]) -> None:
         self.room = room
-        self.failure: Unavailable | None = None
+        self.failure: str | None = None
+        self.changed = 0  # rows, by the last statement
         self._cursor: sqlite3.Cursor | None = None
         self._copy: sqlite3.Connection | None = None
         self._tables = count()
@@ -48,32 +49,41 @@ class Scratch:
         return self._cursor is not None
 
     def has_space(self) -> bool:
-        if _has_space():
-            return True
+        with suppress(OSError, sqlite3.Error):  # such as too many open files, which passes
+            if _has_space():
+                self._cursor = self._cursor or self._open().cursor()
+                return True
         if monotonic() >= self._warn_at:
             self._warn_at = monotonic() + _WARN_SECONDS
             logger.warning("state is outgrowing its memory; point TMPDIR at a disk that has space")
         return False
 
     def new_shelf(self) -> "_Shelf":
-        if self._cursor is None:
-            self._cursor = self._open().cursor()
         return _Shelf(self, f"shelf{next(self._tables)}")
 
-    def run(self, statement: str, values: Any = (), *, many: bool = False) -> sqlite3.Cursor:
+    def run(self, statement: str, values: Any = (), *, many: bool = False) -> list[Any]:
         """Raises Unavailable, and does so for good: with no journal, a failed write is damage."""
         cursor = self._cursor
         if self.failure is None and cursor is not None:
             try:
-                return (cursor.executemany if many else cursor.execute)(statement, values)
+                (cursor.executemany if many else cursor.execute)(statement, values)
+                self.changed = cursor.rowcount
+                return cursor.fetchall()
             except sqlite3.Error as error:
                 self._fail(error)
-        raise self.failure or Unavailable("the temporary file of idle state is closed")
+        raise Unavailable(self.failure or "the temporary file of idle state is closed")
+
+    def close(self) -> None:
+        cursor, self._cursor = self._cursor, None
+        if cursor is not None:
+            cursor.connection.close()
 
     def copy_for_fork(self) -> None:
         """Two processes can't write to one file."""
         if self._cursor is not None:
-            with suppress(sqlite3.Error):  # which only the child will suffer from
+            with suppress(OSError, sqlite3.Error, Unavailable):  # the child finds no copy
+                if self._cursor.connection.in_transaction:
+                    self.run("COMMIT")
                 self._cursor.connection.backup(copy := self._open())
                 self._copy = copy
 
@@ -85,17 +95,19 @@ class Scratch:
             self._fail("it was not copied for this child process")
 
     def _open(self) -> sqlite3.Connection:
-        database = scratch_database(min(self.room() // 4, _MOST_CACHED))
-        database.isolation_level = None
-        return database
+        # SQLite's own temporary files take their space late, and so fail when others fill the
+        # disk. This one takes it at each commit. Only POSIX can remove a file that is open.
+        with tempfile.TemporaryDirectory(dir=_folder()) as private:
+            path = f"{private}/state" if os.name == "posix" else ""
+            return scratch_database(min(self.room() // 4, _MOST_CACHED), path)
 
     def _fail(self, cause: object) -> None:
-        self.failure = Unavailable(f"the temporary file of idle state, in TMPDIR, failed: {cause}")
+        self.failure = f"the temporary file of idle state, in TMPDIR, failed: {cause}"
 
 
 class _Shelf:
     def __init__(self, scratch: Scratch, table: str) -> None:
-        self._run, self._table = scratch.run, table
+        self._scratch, self._run, self._table = scratch, scratch.run, table
         self._select = f"SELECT key, touched, data FROM {table} WHERE key = ?"
         self._absent: str | None = None  # a new key is looked for just before it is put
         self._oldest: tuple[str, float] | None = None
@@ -103,44 +115,50 @@ class _Shelf:
         self._run(f"CREATE INDEX {table}_by_age ON {table} (touched)")
 
     def get(self, key: str) -> Row | None:
-        row: Row | None = self._run(self._select, (key,)).fetchone()
-        if row is None:
-            self._absent = key
-        return row
+        rows: list[Row] = self._run(self._select, (key,))
+        if rows:
+            return rows[0]
+        self._absent = key
+        return None
 
     def add(self, rows: list[Row]) -> None:
         self._absent = self._oldest = None
-        self._run("BEGIN")
-        self._run(f"INSERT INTO {self._table} VALUES (?, ?, ?)", rows, many=True)
+        self._run(f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?, ?)", rows, many=True)
         self._run("COMMIT")
 
     def discard(self, key: str) -> bool:
         if key == self._absent:
             return False
-        removed = self._run(f"DELETE FROM {self._table} WHERE key = ?", (key,)).rowcount
         if self._oldest and self._oldest[0] == key:
             self._oldest = None
-        return bool(removed)
+        # It takes no space, so it waits for the next commit.
+        self._run(f"DELETE FROM {self._table} WHERE key = ?", (key,))
+        return bool(self._scratch.changed)
 
     def oldest(self) -> tuple[str, float] | None:
         if self._oldest is None:
             first = f"SELECT key, touched FROM {self._table} ORDER BY touched LIMIT 1"
-            self._oldest = self._run(first).fetchone()
+            self._oldest = next(iter(self._run(first)), None)
         return self._oldest
+
+    def newest(self, count: int) -> list[str]:
+        latest = f"SELECT key FROM {self._table} ORDER BY touched DESC LIMIT ?"
+        return [key for (key,) in self._run(latest, (count,))]
 
     def walk(self) -> Iterator[str]:
         following = f"SELECT key FROM {self._table} WHERE key > ? ORDER BY key LIMIT {_PAGE}"
-        page = self._run(following, ("",)).fetchall()
+        page = self._run(following, ("",))
         while page:
             yield from (key for (key,) in page)
-            page = self._run(following, page[-1]).fetchall()
+            page = self._run(following, page[-1])
 
 
 class Spool(Mapping[str, bytes]):
     """Large values by name, in the order of their first writing."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES if _has_space() else 0)  # noqa: SIM115
+        most, folder = (_SPOOL_BYTES, _folder()) if _has_space() else (0, None)
+        self._file = tempfile.SpooledTemporaryFile(most, dir=folder)  # noqa: SIM115
         self._places: dict[str, tuple[int, int]] = {}
         finalize(self, self._file.close)
 
@@ -166,8 +184,14 @@ class Spool(Mapping[str, bytes]):
         return len(self._places)
 
 
+def _folder() -> str:
+    """As SQLite does, it prefers /var/tmp to /tmp, which is often in memory."""
+    is_default = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+    return "/var/tmp" if is_default else tempfile.gettempdir()
+
+
 def _has_space() -> bool:
     try:
-        return shutil.disk_usage(tempfile.gettempdir()).free > LEAST_FREE
+        return shutil.disk_usage(_folder()).free > LEAST_FREE
     except OSError:  # no folder can be written to
         return False

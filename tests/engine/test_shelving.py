@@ -1,13 +1,19 @@
 """State that outgrows its memory."""
 
 import os
+import resource
 import sqlite3
+import sys
 import tracemalloc
+from functools import partial
+from itertools import count
+from pathlib import Path
 
 import pytest
 
-from normstream import Event, Gate
+from normstream import Event, Gate, Operator
 from normstream.schemas.errors import Unavailable
+from normstream.schemas.records import Probe, Tick
 from normstream.streams import folds, scratch
 from tests.support.folding import Fold, call, decided
 
@@ -84,6 +90,95 @@ def test_with_no_space_on_disk_state_stays_in_memory(cramped, monkeypatch, caplo
     assert ["TMPDIR" in message for message in caplog.messages] == [True]
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_space_is_measured_where_the_file_is_and_freed_on_close(
+    cramped, monkeypatch, tmp_path, named
+):
+    monkeypatch.delenv("TMPDIR", raising=False)
+    if named:
+        monkeypatch.setenv("TMPDIR", str(tmp_path))
+        monkeypatch.setattr("tempfile.tempdir", None)
+    measured, measure = set(), scratch.shutil.disk_usage
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: measured.add(folder) or measure(folder))
+    with Gate(POLICY, log=None) as gate:
+        fill(gate)
+        path = Path(gate._host._fold._scratch.run("PRAGMA database_list")[0][2])
+        assert [Path(folder).resolve() for folder in measured] == [path.parents[1]]
+        assert (path.parents[1] == tmp_path, path.parent.exists()) == (named, False)
+    assert not gate._host._fold._scratch.is_used
+
+
+def test_what_is_shelved_needs_no_more_space_when_others_fill_the_disk(monkeypatch):
+    fold = Fold(room=400_000, norms=[ONCE])
+    for number in range(3000):
+        fold.apply(call("first", conversation=f"c{number}"))
+    size = fold.scratch.run(
+        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    )
+    file = fold.scratch.run("PRAGMA database_list")[0][2]
+    links = {os.path.realpath(each): each for each in Path("/proc/self/fd").iterdir()}
+    assert links[f"{file} (deleted)"].stat().st_size == size[0][0]
+    monkeypatch.setattr(scratch, "LEAST_FREE", 1 << 62)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size[0][0], limits[1]))
+    try:
+        again = [decided(fold.apply(call("second", conversation=f"c{n}"))) for n in range(3000)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {decision.findings[0].rule for decision in again} == {"once"}
+
+
+def interrupt_at(line, work):
+    """Raises as a signal's handler would, at the nth line that moves state. False if none is."""
+    lines = count()
+
+    def trace(frame, event, argument):
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace if frame.f_code.co_filename.endswith(("store.py", "scratch.py")) else None
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(before)
+    return False
+
+
+def test_an_interrupt_while_state_moves_loses_no_charge(monkeypatch):
+    monkeypatch.setattr("normstream.engine.engine.ATTEND_AFTER", 0)
+    for line in count():
+        fold = Fold(room=0, norms=[ONCE], retention={"horizon": "1h"})
+        for name in "ab":
+            fold.apply(call("first", conversation=name))
+        if not interrupt_at(line, partial(fold.apply, call("look", "look", "a"))):
+            break
+        # With room again, a copy left on the shelf stays there, and grows old.
+        fold.scratch.room = lambda: 1 << 20
+        for id in ("second", "third"):
+            fold.time += 3000
+            assert not any(decided(fold.apply(call(id, conversation=name))) for name in "ab")
+        fold.scratch.room = lambda: 0
+        fold.apply(Tick())
+    assert line > 50
+
+
+@pytest.mark.parametrize("per", ["agent", "conversation"])
+def test_a_used_up_budget_is_still_shown_once_it_has_left_memory(per):
+    fold = Fold(room=50_000, norms=[{**ONCE, "per": per}])
+    fold.apply(call("first"))
+    for number in range(600):
+        fold.time += 1
+        fold.apply(call(f"e{number}", "look", f"c{number // 2}"))
+    for _ in ("running", "restored"):
+        budgets = fold.engine.status(Probe(budgets=True)).budgets
+        assert [(budget.norm, budget.used) for budget in budgets] == [("once", 1)]
+        fold.restart()
+
+
 def test_once_the_file_fails_nothing_is_decided_or_checkpointed():
     fold = Fold(room=0, norms=[ONCE])
     for number in range(300):
@@ -103,6 +198,15 @@ def test_a_gate_with_a_log_restores_its_state_after_the_file_fails(cramped, tmp_
         gate._host._fold._scratch._cursor.connection.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)
         assert gate.check(call("second", conversation="c0")).findings[0].rule == "undecided"
         assert gate.check(call("second", conversation="c0")).findings[0].rule == "once"
+
+
+def test_a_status_restores_the_state_after_the_file_fails(cramped, tmp_path):
+    with Gate(POLICY, log=tmp_path / "log.db") as gate:
+        fill(gate)
+        gate._host._fold._scratch._cursor.connection.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)
+        with pytest.raises(Unavailable, match="TMPDIR"):
+            Operator(gate).status(budgets=True)
+        assert Operator(gate).status(budgets=True)[0].budgets
 
 
 def test_a_spool_gives_back_what_it_moved_to_disk(monkeypatch):
