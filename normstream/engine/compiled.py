@@ -19,7 +19,7 @@ from normstream.schemas.decision import Finding
 from normstream.schemas.errors import PolicyError, Problem, suggest
 from normstream.schemas.event import KINDS
 from normstream.schemas.paths import Path
-from normstream.schemas.plain import decode, encode
+from normstream.schemas.plain import decode, encode, encode_sorted
 from normstream.schemas.policy import Clause, NormSpec, Policy, policy_hash
 
 LEDGER = "ledger"  # the kind of question that shared norms ask
@@ -109,8 +109,8 @@ class CompiledPolicy:
         if any(spec.name == other.name for other in self.norms):
             raise ValueError(f"another norm is named '{spec.name}'; give each its own name")
         kind = find_norm(spec.use)
-        # From the JSON form, so that a norm sees the same settings when they come from a log.
-        written = spec.model_dump(mode="json", exclude_defaults=True)
+        # As a log gives them back, keys sorted, so that every process decides alike.
+        written = decode(encode_sorted(spec.model_dump(mode="json", exclude_defaults=True)))
         norm = kind(kind.settings_model.model_validate(written), self._merged)
         if not norm.selects.kinds & set(norm.kinds):
             checks = " and ".join(norm.kinds)

@@ -1,6 +1,8 @@
 """What the engine remembers, forgets and restores."""
 
+import gc
 import random
+import weakref
 
 import pytest
 
@@ -60,6 +62,32 @@ def test_full_state_blocks_new_intents_and_forgets_nothing():
     assert decided(fold.apply(call("e9"))).verdict == "allow"
 
 
+def test_an_engine_and_its_file_are_freed_without_the_cycle_collector():
+    fold = Fold(room=0, norms=[{"name": "once", "use": "limit", "max": 1}])
+    gc.disable()
+    try:
+        for number in range(300):
+            fold.apply(call("e", conversation=f"c{number}"))
+        assert fold.scratch.is_used
+        parts = [weakref.ref(part) for part in (fold.engine._state, fold.scratch)]
+        fold.restart()
+        assert [part() for part in parts] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_the_order_of_keys_in_a_norm_which_a_log_does_not_keep_changes_no_decision():
+    def decide(sinks):
+        fold = Fold(norms=[{"name": "known", "use": "flow", "sinks": sinks}])
+        page = "write to a@example.com or b@example.com"
+        about = {"id": "page", "conversation": "c", "agent": "bot"}
+        fold.apply(Event(**about, kind="tool_result", tool="web", content=page))
+        return decided(fold.apply(call("e", to="a@example.com", cc="b@example.com")))
+
+    one, other = decide({"pay": ["to"], "p*": ["cc"]}), decide({"p*": ["cc"], "pay": ["to"]})
+    assert (one.verdict, one) == ("block", other)
+
+
 def test_a_users_norm_has_checkpointed_state():
     fold = Fold(norms=[{"name": "turns", "use": f"{OWN}:Turns", "most": 2}])
     for id in ("m1", "m2", "m3"):
@@ -104,6 +132,8 @@ def test_restarting_or_shelving_at_any_record_changes_no_output(monkeypatch, see
         "norms": [
             {"name": "own", **cap},
             {"name": "shared", **cap, "per": "agent", "window": "30m"},
+            {"name": "recent", **cap, "window": "10m"},
+            {"name": "order", "use": "sequence", "tool": "big", "after": "pay", "then": "warn"},
             {"name": "ask", "use": f"{OWN}:Oracle", "tool": "ask"},
             {"name": "loop", "use": "loop", "then": "block"},
         ],
@@ -147,6 +177,4 @@ def test_restarting_or_shelving_at_any_record_changes_no_output(monkeypatch, see
         verdicts |= {decision.verdict for decision in decisions}
     assert verdicts == {"allow", "block", "pending"}
     assert room is None or restarted.scratch.is_used
-    assert {key for key, _, _ in steady.engine.rows(whole=True)} == {
-        key for key, _, _ in restarted.engine.rows(whole=True)
-    }
+    assert sorted(steady.engine.rows(whole=True)) == sorted(restarted.engine.rows(whole=True))
