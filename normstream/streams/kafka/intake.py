@@ -23,7 +23,7 @@ class Intake:
     def __init__(self, consumer: AIOKafkaConsumer, topic: str) -> None:
         self.fetcher = Fetcher(consumer, topic, self._line_up, long_poll_ms=200)
         self._consumer, self._coordinator, self._topic = consumer, consumer._coordinator, topic
-        self._line: OrderedDict[Queue, None] = OrderedDict()
+        self._line: OrderedDict[Queue, bool] = OrderedDict()  # whether a turn was too short for it
         self._someone_waits = asyncio.Event()
         self._served: Queue | None = None  # last, and it has more
 
@@ -36,7 +36,7 @@ class Intake:
         for _ in range(_LOOPS_BETWEEN if self._line or self._served else 0):
             await asyncio.sleep(0)
         if self._served is not None:  # behind those that have come meanwhile
-            self._line_up(self._served)
+            self._line[self._served] = True
             self._line.move_to_end(self._served)
             self._served = None
         while not self._line:
@@ -56,6 +56,8 @@ class Intake:
                     return
                 if not has_more:
                     break
+            if next(iter(self._line.values()), False):
+                return  # so that the replies so far don't wait for a whole turn of that one
 
     async def survey(self, number: int) -> tuple[int, int, Mark]:
         """The first offset that is kept, the end, and how far the output is known to be stored."""
@@ -77,7 +79,7 @@ class Intake:
         await stop(self._consumer)
 
     def _line_up(self, queue: Queue) -> None:
-        self._line[queue] = None
+        self._line.setdefault(queue, False)
         self._someone_waits.set()
 
     async def _committed(self, number: int) -> Mark:
