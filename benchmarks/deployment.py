@@ -86,19 +86,19 @@ def cpu_to_decide(running, events, *, rate=inf, replies=False):
     """The workers' seconds, up to the last checkpoint. With no rate, it is all a backlog."""
     topics = RawTopics(running.kafka, running.prefix)
 
-    def total(metric):
-        return sum(worker.metric(metric) for worker in running.running)
+    def cpu():
+        return sum(worker.metric("process_cpu_seconds_total") for worker in running.running)
 
-    def wait_for_checkpoints(records):
-        def are_written():
+    def checkpointed(at_least):
+        def records():
             time.sleep(0.25)
             commits = topics.admin(lambda a: a.list_consumer_group_offsets(topics.names.progress))
-            return sum(each.offset for each in commits.values()) >= records
+            done = sum(each.offset for each in commits.values())
+            return done if done >= at_least else 0
 
-        eventually(are_written, "the checkpoints", timeout=300)
+        return eventually(records, "the checkpoints", timeout=300)
 
-    wait_for_checkpoints(running.partitions)  # of the policy alone
-    records, cpu = total("normstream_records_total"), total("process_cpu_seconds_total")
+    before, started = checkpointed(running.partitions), cpu()  # each has the policy
     paused = running.running if rate == inf else []
     for worker in paused:
         worker.send_signal(signal.SIGSTOP)
@@ -106,8 +106,8 @@ def cpu_to_decide(running, events, *, rate=inf, replies=False):
     load(running.kafka, topics.names.events, events, **options)
     for worker in paused:
         worker.send_signal(signal.SIGCONT)
-    wait_for_checkpoints(records + len(events))
-    return total("process_cpu_seconds_total") - cpu
+    checkpointed(before + len(events))
+    return cpu() - started
 
 
 def verdicts_of(running):

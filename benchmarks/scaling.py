@@ -1,6 +1,6 @@
 """Workers' CPU for each event, from 1 to 64 partitions and from one worker to two.
 
-Each deployment decides the public traces twice, with their conversations interleaved: from a
+Each deployment decides the public traces, with their conversations interleaved: from a
 backlog, and then as they arrive at a steady rate, with a reply to each. Checkpoints are included.
 """
 
@@ -12,6 +12,7 @@ from benchmarks.deployment import broker, cpu_to_decide, policy_for, traces, ver
 LAYOUTS = ((1, 1), (4, 1), (16, 1), (64, 1), (16, 2))  # partitions and workers
 AT_ONCE = 200  # conversations
 RATE = 2000
+LAPS = 4  # in the backlog, so that it lasts about as long as the time between checkpoints
 
 
 def interleaved(events, lap):
@@ -27,17 +28,18 @@ def measure() -> dict:
     with broker() as kafka:
         for partitions, count in LAYOUTS:
             with workers(kafka, policy, partitions=partitions, count=count, session=120) as running:
-                backlog = cpu_to_decide(running, interleaved(events, 0))
+                waiting = [event for lap in range(LAPS) for event in interleaved(events, lap)]
+                backlog = cpu_to_decide(running, waiting)
                 steady = cpu_to_decide(
-                    running, interleaved(events, 1), rate=RATE * count, replies=True
+                    running, interleaved(events, LAPS), rate=RATE * count, replies=True
                 )
                 verdicts.append(verdicts_of(running))
             costs[f"partitions: {partitions}, workers: {count}"] = {
-                "backlog": round(backlog / len(events) * 1e6),
+                "backlog": round(backlog / len(waiting) * 1e6),
                 f"{RATE} a second for each worker": round(steady / len(events) * 1e6),
             }
     first = verdicts[0]
-    assert first.total() == 2 * len(events) and min(first["allow"], first["block"]) > 100
+    assert first.total() == (LAPS + 1) * len(events) and min(first["allow"], first["block"]) > 100
     assert all(each == first for each in verdicts), verdicts
     return {"events": first.total(), "verdicts": dict(first), "CPU µs an event": costs}
 
