@@ -37,7 +37,7 @@ from normstream.streams.policies import PolicySource, open_policy
 if TYPE_CHECKING:
     from normstream.judges.answering import Handler
 
-_ROOM = 32 << 20  # bytes of memory for the engines' state
+_ROOM = 16 << 20  # bytes of memory for the engines' state
 _SHELVE_EVERY = 256
 _PATIENCE = 120.0  # seconds for a model's answer, since no agent waits for it
 _CUT_SHORT = ("cancelled", "overloaded", "state-full")

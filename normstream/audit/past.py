@@ -40,10 +40,11 @@ class Past:
 
     def of_conversation(self, case: Case) -> Mark:
         """It may be changed until the shelver next attends."""
-        mark = self._conversations.get(case.conversation)
-        if mark is None:
-            mark = Mark(0.0, astray=_is_within(case, self._missing_until, self._lifetime))
-        self._conversations.put(case.conversation, mark, case.line.epoch)
+        marks, key = self._conversations, case.conversation
+        mark = marks.get(key)
+        if mark is None or key not in marks.values:
+            mark = mark or Mark(0.0, astray=_is_within(case, self._missing_until, self._lifetime))
+            marks.put(key, mark, case.line.epoch)
         return mark
 
     def of_buckets(self, sight: Sight, case: Case, step: Step) -> Mark:

@@ -35,6 +35,7 @@ NEEDS = (
     "cachetools",
     "cryptography",
     "google-re2",
+    "isal",
     "jsonschema-rs",
     "msgspec",
     "pydantic",

@@ -1,6 +1,7 @@
 """Parks an event that can't be decided yet: for models first, then people, and the ledger last."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from normstream.engine import approvals
 from normstream.engine.compiled import BoundTally
@@ -13,7 +14,7 @@ from normstream.evaluators.step import Unevaluable
 from normstream.evaluators.tally import Demand
 from normstream.schemas.event import Event
 from normstream.schemas.plain import to_plain
-from normstream.schemas.records import Ask, Question, Reserve, Waiting
+from normstream.schemas.records import Question, Reserve, Waiting
 
 LEDGER_TIMEOUT = 30.0
 _CROWDED = "too many events are waiting for answers; try again later"
@@ -85,8 +86,7 @@ class Asking:
         """Whether the event now waits. If not, the review has what the ledger said."""
         state, parked = self._state, self._parked
         asks = [self._ask(bound, demand, review) for bound, demand in shared]
-        plain = [ask.model_dump() for ask in asks]
-        if parked.reserve and parked.reserve_answer and parked.reserve["asks"] == plain:
+        if parked.reserve and parked.reserve_answer and parked.reserve["asks"] == asks:
             self._hear_ledger(review, shared, *parked.reserve_answer)
             return False
         self._room.release_reservation(parked)
@@ -102,16 +102,16 @@ class Asking:
 
     def report_spent(self, spent: list[tuple[BoundTally, Demand]]) -> None:
         """What a stopped event has used up all the same."""
-        asks = [Ask(norm=b.name, slot=b.slot, demand=demand, binding=False) for b, demand in spent]
+        asks = [_plain_ask(bound, demand, binding=False) for bound, demand in spent]
         self._state.outputs.append(self._reserve(self._new_id("spent", 0), asks, answer=False))
 
-    def _ask(self, bound: BoundTally, demand: Demand, review: Review) -> Ask:
+    def _ask(self, bound: BoundTally, demand: Demand, review: Review) -> dict[str, Any]:
         binding = bound.stops and not (bound.observed or review.observing)
         if binding and bound.rank < BLOCK:
             binding = not approvals.is_met(approvals.requirement(bound), self._parked.votes)
-        return Ask(norm=bound.name, slot=bound.slot, demand=to_plain(demand), binding=binding)
+        return _plain_ask(bound, to_plain(demand), binding=binding)
 
-    def _reserve(self, question: str, asks: list[Ask], *, answer: bool) -> Reserve:
+    def _reserve(self, question: str, asks: list[dict[str, Any]], *, answer: bool) -> Reserve:
         return Reserve(
             tenant=self._event.tenant,
             replay=self._entry.replay,
@@ -144,4 +144,10 @@ class Asking:
         self._parked.deadline = first
         self._room.park(self._key, self._parked)
         for caller in (*self._parked.callers, self._parked.voter):
-            self._state.reply(caller, Waiting(seconds=last - self._state.now))
+            if caller is not None:
+                self._state.reply(caller, Waiting(seconds=last - self._state.now))
+
+
+def _plain_ask(bound: BoundTally, demand: Demand, *, binding: bool) -> dict[str, Any]:
+    """As a parked event keeps an `Ask`."""
+    return {"norm": bound.name, "slot": bound.slot, "demand": demand, "binding": binding}

@@ -16,7 +16,8 @@ ATTEND_AFTER = 256 * RECORD_BYTES
 # A value's bytes in memory, from those of its JSON.
 _FIXED, _SWELLING = 250, 3
 _RECENT, _MOST_SAMPLED, _SAMPLED_BYTES, _AVERAGED = 32, 8, 10_000, 64
-_BATCH, _MOST_BATCHES = 256, 8  # they bound the pause
+_BATCH, _MOST_BATCHES = 1024, 4  # they bound the pause
+_SLACK = 1 << 20  # bytes that it makes room for at once, since small batches cost more for each row
 
 
 class Overflow(Protocol):
@@ -44,11 +45,12 @@ class Shelver:
         """Call it only while nobody holds a value."""
         for store in self._weights:
             self._weigh(store)
-        excess = sum(map(self._total, self._weights)) - self._overflow.room()
-        for _ in range(_MOST_BATCHES if excess > 0 and self._overflow.has_space() else 0):
+        total, room = sum(map(self._total, self._weights)), self._overflow.room()
+        excess = total - room + min(room / 8, _SLACK)
+        for _ in range(_MOST_BATCHES if total > room and self._overflow.has_space() else 0):
             store = min((each for each in self._weights if each.values), key=self._idleness)
             # Half at most, since the rest may be fresher than what another store holds.
-            count = ceil(min(len(store.values) / 2, _BATCH, 1 + 2 * excess / self._weights[store]))
+            count = ceil(min(len(store.values) / 2, _BATCH, excess / self._weights[store]))
             store.shelve_idlest(count, self._overflow.new_shelf)
             excess -= count * self._weights[store]
             if excess < 1:

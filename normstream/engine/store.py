@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from math import inf
+from operator import itemgetter
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -114,10 +115,11 @@ class Store(Generic[V]):
         return min(shelved, self._expire(self.oldest_in_memory, before, now))
 
     def shelve_idlest(self, count: int, new_shelf: Callable[[], Shelf]) -> None:
-        idle = sorted(islice(self.values.items(), count))
-        self.shelve([(key, value.touched, packed(value)) for key, value in idle], new_shelf)
-        for key, _ in idle:
-            del self.values[key]
+        values = self.values
+        rows: list[Row] = [(k, v.touched, packed(v)) for k, v in islice(values.items(), count)]
+        self.shelve(sorted(rows, key=itemgetter(0)), new_shelf)
+        for row in rows:
+            del values[row[0]]
 
     def shelve(self, rows: list[Row], new_shelf: Callable[[], Shelf]) -> None:
         self.shelf = self.shelf or new_shelf()

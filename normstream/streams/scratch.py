@@ -17,6 +17,7 @@ from normstream.schemas.errors import Unavailable
 
 LEAST_FREE = 256 << 20  # bytes of disk that are left to others
 _MOST_CACHED = 8 << 20
+_MOST_HASH_BYTES = 1 << 20
 _SPOOL_BYTES = 16 << 20
 _PAGE = 1000  # keys
 _WARN_SECONDS = 60.0
@@ -110,19 +111,26 @@ class _Shelf:
         self._scratch, self._run, self._table = scratch, scratch.run, table
         self._select = f"SELECT key, touched, data FROM {table} WHERE key = ?"
         self._absent: str | None = None  # a new key is looked for just before it is put
+        # A bit for the hash of each key that was ever added spares most searches for new ones.
+        self._added = bytearray(min(scratch.room() // 32, _MOST_HASH_BYTES) + 1)
         self._oldest: tuple[str, float] | None = None
         self._run(f"CREATE TABLE {table} (key TEXT PRIMARY KEY, touched REAL, data BLOB)")
         self._run(f"CREATE INDEX {table}_by_age ON {table} (touched)")
 
     def get(self, key: str) -> Row | None:
-        rows: list[Row] = self._run(self._select, (key,))
-        if rows:
-            return rows[0]
+        code, added = hash(key), self._added
+        may_be_here = added[(code >> 3) % len(added)] >> (code & 7) & 1
+        if rows := may_be_here and self._run(self._select, (key,)):
+            return rows[0]  # type: ignore[no-any-return]
         self._absent = key
         return None
 
     def add(self, rows: list[Row]) -> None:
         self._absent = self._oldest = None
+        added = self._added
+        for row in rows:
+            code = hash(row[0])
+            added[(code >> 3) % len(added)] |= 1 << (code & 7)
         self._run(f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?, ?)", rows, many=True)
         self._run("COMMIT")
 

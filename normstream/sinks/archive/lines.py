@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from io import BytesIO
 
 import msgspec
+from isal import igzip
 
 from normstream.schemas.decision import Purpose, Verdict
 
@@ -51,6 +52,6 @@ def pack(lines: list[bytes]) -> bytes:
 
 
 def unpack(data: bytes) -> Iterator[Line]:
-    with gzip.open(BytesIO(data)) as file:
+    with igzip.IGzipFile(fileobj=BytesIO(data)) as file:  # three times as quick as gzip's
         while chunk := file.read(_CHUNK):
             yield from _decode_lines(chunk + file.readline())
