@@ -52,6 +52,8 @@ def pack(lines: list[bytes]) -> bytes:
 
 
 def unpack(data: bytes) -> Iterator[Line]:
-    with igzip.IGzipFile(fileobj=BytesIO(data)) as file:  # three times as quick as gzip's
+    # Three times as quick as the standard library's.
+    file: gzip.GzipFile = igzip.open(BytesIO(data))  # type: ignore[no-untyped-call]
+    with file:
         while chunk := file.read(_CHUNK):
             yield from _decode_lines(chunk + file.readline())
