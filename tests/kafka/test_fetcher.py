@@ -91,7 +91,7 @@ async def test_it_goes_on_when_the_broker_has_forgotten_its_session(intake, publ
         await publish(0, [value])
         assert await read(intake, 0, 1) == [value]
         (session,) = intake.fetcher._sessions.values()
-        assert session._id
+        await until(lambda session=session: session._id)
         session._epoch += 5
 
 
