@@ -90,7 +90,7 @@ def _ledger():
 
 @_mechanism("worker", "conversation's limit exceeded")
 def _checkpointed_charges():
-    _forget_rows("b")
+    _forget_rows("bc")
 
 
 @_mechanism("worker", "charged for nothing")
@@ -126,11 +126,11 @@ def _resuming_from_the_chain():
     Archiver._resume = resume_at_the_end
 
 
-def _forget_rows(prefix):
-    from normstream.engine.state import State
+def _forget_rows(prefixes):
+    from normstream.streams.kafka.checkpoints import Checkpoints
 
-    restore = State.restore
-    State.restore = lambda self, rows: restore(self, (r for r in rows if r[0][0] != prefix))
+    rows = Checkpoints.rows
+    Checkpoints.rows = lambda *given: (row for row in rows(*given) if row[0][0] not in prefixes)
 
 
 if __name__ == "__main__":
