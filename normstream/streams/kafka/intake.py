@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
-from time import perf_counter
+from time import perf_counter, thread_time
 
 from aiokafka import AIOKafkaConsumer, OffsetAndMetadata, TopicPartition
 from aiokafka.errors import for_code
@@ -17,6 +17,14 @@ from normstream.streams.kafka.topics import Topics
 
 _TURN_SECONDS = 0.004
 _LOOPS_BETWEEN = 10  # a send takes several, and would otherwise wait a turn for each
+
+
+def effort() -> float:
+    """Seconds, of which those off the processor count a quarter.
+
+    By the wall clock alone, a worker that is short of CPU would take ever smaller batches.
+    """
+    return (3 * thread_time() + perf_counter()) / 4
 
 
 class Intake:
@@ -45,13 +53,13 @@ class Intake:
 
     def turns(self) -> Iterator[Queue]:
         """Each queue in line, again and again until it is empty, for a few milliseconds in all."""
-        until = perf_counter() + _TURN_SECONDS
+        until = effort() + _TURN_SECONDS
         while self._line:
             queue, _ = self._line.popitem(last=False)
             while self.fetcher.queues.get(queue.place.partition) is queue:
                 yield queue
                 has_more = queue.is_gone or not queue.is_empty
-                if perf_counter() > until:
+                if effort() > until:
                     self._served = queue if has_more else None
                     return
                 if not has_more:

@@ -15,6 +15,7 @@ from normstream.schemas.errors import InvalidRecord, PolicyError, Unavailable
 from normstream.schemas.records import Approval, Question, Rejection
 from normstream.streams.feed import Item
 from normstream.streams.kafka.checkpoints import Mark, StateLost
+from normstream.streams.kafka.intake import effort
 from normstream.streams.kafka.outlet import Outlet
 from normstream.streams.kafka.records import (
     Fetched,
@@ -69,7 +70,7 @@ class Partition:
 
     def take(self, batch: list[Fetched]) -> None:
         """Raises StateLost, or PolicyError if it can't run the policy."""
-        started, count = monotonic(), len(batch)
+        started, count = effort(), len(batch)
         if batch[0].offset < self.next:
             batch = self._skip_known(batch)
         while batch and self._published is not None:
@@ -81,7 +82,7 @@ class Partition:
         self._publish(self._fold(batch, publish=True))
         if self.is_behind and self.next >= self.end:
             self.catch_up()
-        fitting = int(count * _TAKE_SECONDS / max(monotonic() - started, 1e-6))
+        fitting = int(count * _TAKE_SECONDS / max(effort() - started, 1e-6))
         self.appetite = max(1, min(fitting, 2 * self.appetite, _AT_ONCE))
 
     def catch_up(self) -> None:
