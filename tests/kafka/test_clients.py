@@ -14,6 +14,7 @@ from normstream import Event, Gate
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.records import Probe
 from normstream.streams.kafka import courier
+from normstream.streams.kafka.connection import Brokers, stop
 from normstream.streams.target import Target
 from tests.support.processes import free_port
 from tests.support.topics import RawTopics, eventually
@@ -161,6 +162,15 @@ async def test_a_feed_starts_where_it_is_told_and_a_group_where_it_committed(run
     assert (await next_of(alone))[0] == "first"
     assert (await alone.bounds())[shard] == (0, item.offset + 2)
     await alone.close()
+
+
+async def test_a_socket_that_is_slow_to_close_does_not_make_closing_fail(kafka):
+    consumer = await Brokers(kafka).consumer()
+    await consumer._client.force_metadata_update()
+    (connection,) = consumer._client._conns.values()
+    connection._closed_fut = asyncio.Future()  # as with TLS, when the broker is busy
+    await stop(consumer)
+    assert not connection.connected()
 
 
 async def test_a_dead_broker_that_is_still_listed_is_not_asked(running):

@@ -156,8 +156,9 @@ class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
                 if await self._client.ready(node_id):
                     break
         response = await super()._send_request(request, node_id)
-        if isinstance(request, OffsetFetchRequest) and getattr(response, "error_code", 0):
-            raise for_code(response.error_code)()  # it would be read as a group with no commits
+        code = getattr(response, "error_code", 0)
+        if code and isinstance(request, OffsetFetchRequest):
+            raise for_code(code)()  # it would be read as a group with no commits
         return response
 
 
@@ -168,7 +169,10 @@ async def stop(client: Any) -> None:
     # What a stop that was cut short leaves running. A sender would connect again, and send.
     if isinstance(client, AIOKafkaProducer):
         client._sender.sender_task.cancel()
-    await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+    connections = client.client if isinstance(client, AIOKafkaProducer) else client._client
+    # If it was cut short while a socket was closing, the wait for that socket stays cancelled.
+    with suppress(TimeoutError, asyncio.CancelledError):
+        await asyncio.wait_for(connections.close(), 1)
 
 
 def stay_in_group(consumer: AIOKafkaConsumer) -> None:
