@@ -79,8 +79,7 @@ class Shelver:
     def _restore_on_shelves(self, stores: dict[str, Store[Any]], held: dict[str, Row]) -> None:
         for prefix, store in stores.items():
             rows = sorted((key[1:], *row[1:]) for key, row in held.items() if key[0] == prefix)
-            for row in rows:
-                store.unshelve(row[0])
+            store.unshelve([row[0] for row in rows])
             if kept := [row for row in rows if row[2] is not None]:
                 store.shelve(kept, self._overflow.new_shelf)
         held.clear()

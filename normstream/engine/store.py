@@ -35,7 +35,8 @@ class Shelf(Protocol):
 
     def add(self, rows: list[Row]) -> None: ...
 
-    def discard(self, key: str) -> bool: ...
+    def discard(self, keys: list[str]) -> int:
+        """Returns how many were there."""
 
     def oldest(self) -> tuple[str, float] | None: ...
 
@@ -85,12 +86,12 @@ class Store(Generic[V]):
         if was_in_memory:
             values.move_to_end(key)
         elif self.shelf is not None:
-            self.unshelve(key)
+            self.unshelve([key])
         if self._changed is not None:
             self._changed.add(key)
 
     def remove(self, key: str) -> None:
-        was_shelved = self.unshelve(key)
+        was_shelved = self.unshelve([key])
         if (self.values.pop(key, None) or was_shelved) and self._changed is not None:
             self._changed.add(key)
 
@@ -126,10 +127,10 @@ class Store(Generic[V]):
         self.shelf.add(rows)
         self.shelved += len(rows)
 
-    def unshelve(self, key: str) -> bool:
-        was_there = self.shelf is not None and self.shelf.discard(key)
-        self.shelved -= was_there
-        return was_there
+    def unshelve(self, keys: list[str]) -> int:
+        removed = self.shelf.discard(keys) if self.shelf else 0
+        self.shelved -= removed
+        return removed
 
     def rows(self, *, whole: bool) -> list[Row]:
         """Everything, or what changed since the last call."""
@@ -164,7 +165,7 @@ class Store(Generic[V]):
 
     def _oldest_shelved(self) -> tuple[str, float] | None:
         while (oldest := self.shelf.oldest() if self.shelf else None) and oldest[0] in self.values:
-            self.unshelve(oldest[0])
+            self.unshelve([oldest[0]])
         return oldest
 
     def _expire(

@@ -7,9 +7,9 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 from weakref import finalize
 
 from normstream.engine.store import Row
@@ -19,8 +19,9 @@ LEAST_FREE = 256 << 20  # bytes of disk that are left to others
 _MOST_CACHED = 8 << 20
 _MOST_HASH_BYTES = 1 << 20
 _SPOOL_BYTES = 16 << 20
-_PAGE = 1000  # keys
+_PAGE = 256  # rows in one statement
 _WARN_SECONDS = 60.0
+T = TypeVar("T")
 
 logger = logging.getLogger("normstream")
 
@@ -62,12 +63,12 @@ class Scratch:
     def new_shelf(self) -> "_Shelf":
         return _Shelf(self, f"shelf{next(self._tables)}")
 
-    def run(self, statement: str, values: Any = (), *, many: bool = False) -> list[Any]:
+    def run(self, statement: str, values: Any = ()) -> list[Any]:
         """Raises Unavailable, and does so for good: with no journal, a failed write is damage."""
         cursor = self._cursor
         if self.failure is None and cursor is not None:
             try:
-                (cursor.executemany if many else cursor.execute)(statement, values)
+                cursor.execute(statement, values)
                 self.changed = cursor.rowcount
                 return cursor.fetchall()
             except sqlite3.Error as error:
@@ -118,10 +119,9 @@ class _Shelf:
         self._run(f"CREATE INDEX {table}_by_age ON {table} (touched)")
 
     def get(self, key: str) -> Row | None:
-        code, added = hash(key), self._added
-        may_be_here = added[(code >> 3) % len(added)] >> (code & 7) & 1
-        if rows := may_be_here and self._run(self._select, (key,)):
-            return rows[0]  # type: ignore[no-any-return]
+        rows: list[Row] = self._run(self._select, (key,)) if self._may_have(key) else []
+        if rows:
+            return rows[0]
         self._absent = key
         return None
 
@@ -131,17 +131,22 @@ class _Shelf:
         for row in rows:
             code = hash(row[0])
             added[(code >> 3) % len(added)] |= 1 << (code & 7)
-        self._run(f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?, ?)", rows, many=True)
+        for some in _chunks(rows):
+            places, values = ",".join(["(?,?,?)"] * len(some)), list(chain.from_iterable(some))
+            self._run(f"INSERT OR REPLACE INTO {self._table} VALUES {places}", values)
         self._run("COMMIT")
 
-    def discard(self, key: str) -> bool:
-        if key == self._absent:
-            return False
-        if self._oldest and self._oldest[0] == key:
+    def discard(self, keys: list[str]) -> int:
+        """It takes no space, so it waits for the next commit."""
+        if len(keys) == 1 and keys[0] == self._absent:
+            return 0
+        if self._oldest and self._oldest[0] in keys:
             self._oldest = None
-        # It takes no space, so it waits for the next commit.
-        self._run(f"DELETE FROM {self._table} WHERE key = ?", (key,))
-        return bool(self._scratch.changed)
+        removed = 0
+        for some in _chunks(list(filter(self._may_have, keys))):
+            self._run(f"DELETE FROM {self._table} WHERE key IN ({','.join('?' * len(some))})", some)
+            removed += self._scratch.changed
+        return removed
 
     def oldest(self) -> tuple[str, float] | None:
         if self._oldest is None:
@@ -159,6 +164,10 @@ class _Shelf:
         while page:
             yield from (key for (key,) in page)
             page = self._run(following, page[-1])
+
+    def _may_have(self, key: str) -> int:
+        code, added = hash(key), self._added
+        return added[(code >> 3) % len(added)] >> (code & 7) & 1
 
 
 class Spool(Mapping[str, bytes]):
@@ -190,6 +199,11 @@ class Spool(Mapping[str, bytes]):
 
     def __len__(self) -> int:
         return len(self._places)
+
+
+def _chunks(items: list[T]) -> Iterator[list[T]]:
+    """Each statement lets go of the GIL, which a recovery's thread then waits 5 ms to get back."""
+    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))
 
 
 def _folder() -> str:
