@@ -19,7 +19,7 @@ LEAST_FREE = 256 << 20  # bytes of disk that are left to others
 _MOST_CACHED = 8 << 20
 _MOST_HASH_BYTES = 1 << 20
 _SPOOL_BYTES = 16 << 20
-_PAGE = 256  # rows in one statement
+_PAGE = 4**4  # rows in one statement
 _WARN_SECONDS = 60.0
 T = TypeVar("T")
 
@@ -202,8 +202,13 @@ class Spool(Mapping[str, bytes]):
 
 
 def _chunks(items: list[T]) -> Iterator[list[T]]:
-    """Each statement lets go of the GIL, which a recovery's thread then waits 5 ms to get back."""
-    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))
+    """Many to a statement, since each lets go of the GIL; and of few sizes, since each is kept."""
+    start, size = 0, _PAGE
+    while start < len(items):
+        while size > len(items) - start:
+            size //= 4
+        yield items[start : start + size]
+        start += size
 
 
 def _folder() -> str:
