@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import defaultdict
 from itertools import count
+from time import monotonic
 from typing import Any
 
 from cachetools import TTLCache
@@ -23,6 +24,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0  # seconds between tries
 Opinion = dict[str, Any]
 
 
+class _OutOfTime(NoAnswer):
+    pass
+
+
 class LanguageJudge:
     def __init__(self) -> None:
         self._opinions: TTLCache[str, Opinion] = TTLCache(CACHE_ENTRIES, CACHE_SECONDS)
@@ -40,11 +45,18 @@ class LanguageJudge:
         key = digest_of([settings.provider, settings.base_url, settings.model, rule, material])
         if (known := self._opinions.get(key)) is not None:
             return known
-        if key not in self._calls:
+        if is_first := key not in self._calls:
             call = self._calls[key] = asyncio.create_task(self._call(key, settings, rule, material))
             # Everyone who waited may have left by the time it fails.
             call.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(self._calls[key])
+        asked = monotonic()
+        try:
+            return await asyncio.shield(self._calls[key])
+        except _OutOfTime:
+            if is_first or monotonic() - asked > settings.timeout / 2:
+                raise
+        # It joined a call that was nearly out of time, as a caller's prompt retry does.
+        return await self.decide(payload)
 
     async def load(self, settings: JudgeSettings) -> Provider:
         key = (settings.provider, settings.base_url, settings.api_key_env)
@@ -79,7 +91,7 @@ class LanguageJudge:
             return opinion
         except TimeoutError:
             limit = show_duration(settings.timeout)
-            raise NoAnswer(f"the judge gave no answer in {limit}") from None
+            raise _OutOfTime(f"the judge gave no answer in {limit}") from None
         except asyncio.CancelledError:
             raise NoAnswer("the judge was shut down before it answered") from None
         finally:

@@ -149,6 +149,15 @@ async def test_identical_questions_share_a_call_that_outlives_the_first_asker(be
     assert len(bench.server.requests) == 1
 
 
+async def test_whoever_joins_a_call_that_is_running_out_of_time_gets_another(bench):
+    await bench.ask("this loads the SDK")
+    bench.server.queue.append(Reply(held_until=threading.Event()))
+    first = asyncio.create_task(bench.ask(timeout="1s"))
+    await bench.until_requests(2)
+    assert (await bench.ask(timeout="60s")).error is None
+    assert "no answer in 1s" in (await first).error
+
+
 async def test_concurrency_is_bounded(bench):
     release = threading.Event()
     bench.server.respond = lambda _: Reply(PASS, held_until=release)
