@@ -5,8 +5,9 @@ import { decisions } from "./decisions.js";
 import { h, put, say, spelled, text } from "./dom.js";
 import { inbox } from "./inbox.js";
 import { overview } from "./overview.js";
-import { counted, labelled, number, sentence } from "./parts.js";
+import { counted, number } from "./parts.js";
 import { get, keepToken, poll, report, session, signOut, takeToken } from "./session.js";
+import { signInForm } from "./signin.js";
 
 const VIEWS = { inbox, decisions, conversations, conversation, overview };
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
@@ -89,24 +90,7 @@ function start() {
 
 function askForLink(why) {
   leave();
-  const input = h("input", { type: "password", autocomplete: "off", required: true });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    session.token = input.value.split("#token=").pop().replace(/[^\w.-]/g, "") || "-";
-    start();
-  };
-  put(
-    main,
-    h(
-      "form.card.sign-in",
-      { onsubmit },
-      h("h1", "Sign in"),
-      why && h("p.problem", { role: "alert" }, text(sentence(why))),
-      h("p", "Open one of the links that ", h("code", "normstream console"), " printed, or paste it here."),
-      labelled("Link or token", input),
-      h("button.primary", "Sign in"),
-    ),
-  );
+  put(main, signInForm(why, start));
 }
 
 session.onSignOut = askForLink;

@@ -5,7 +5,7 @@ import {
   clock, conversationUrl, counted, headline, duration, empty, fields, finding, labelled, place,
   sentence, signoff, tenantBadge,
 } from "./parts.js";
-import { get, now, post, session } from "./session.js";
+import { drafts, get, now, post, session } from "./session.js";
 import { timeline } from "./timeline.js";
 
 const ARMING_MS = 500; // buttons start disabled, to ignore a click meant for the previous card
@@ -19,20 +19,19 @@ const MARKS = {
   "mark.code": "Characters that can't be seen are shown by their codes.",
   "mark.mixed": "An underlined word mixes alphabets, so it may not be what it looks like.",
 };
-const notes = new Map(); // unsent notes, by request id
 
 export function requestCard(id, signal, focus, onClosed) {
   const body = h("div", h("p.muted", "Loading…"));
   const node = h("div", h("a.back", { href: place("inbox", {}) }, "← All requests"), body);
   const [left, signoffs, onward] = [h("span"), h("div"), h("div")];
   const outcome = h("p.outcome", { role: "status", tabindex: -1 });
-  const note = h("textarea", { rows: 2, maxlength: 2000, oninput: () => notes.set(id, note.value) });
+  const note = h("textarea", { rows: 2, maxlength: 2000, oninput: () => drafts.set(id, note.value) });
   const approve = h("button.primary", { type: "button", onclick: () => answer(true) }, "Approve");
   const deny = h("button.danger", { type: "button", onclick: () => answer(false) }, "Deny");
   const state = { armed: false, sending: false, signed: false, closed: false, said: "", steps: [] };
   let request = null;
   let next = null;
-  note.value = notes.get(id) ?? "";
+  note.value = drafts.get(id);
 
   function paint() {
     if (!request) return;
@@ -61,7 +60,7 @@ export function requestCard(id, signal, focus, onClosed) {
       const { verdict } = await post("answer", { approval: id, approve: approving, note: note.value });
       const [how, said] = OUTCOMES[approving ? verdict : "denied"];
       Object.assign(state, { said, signed: true, closed: Boolean(how), interim: !how });
-      notes.delete(id);
+      drafts.set(id, "");
       if (how) onClosed(how);
     } catch (error) {
       const lead = error.status < 500 ? "Your answer was not taken" : "Your answer is not confirmed, and may still take effect";

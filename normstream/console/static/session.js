@@ -3,16 +3,20 @@
 import { say } from "./dom.js";
 
 const STORED = `normstream ${location.pathname}`;
+const SIGNED_OUT = `${STORED} signed out`; // changes at every sign-out, which tells the other tabs
 
 export const session = { token: "", approver: null, skew: 0, onSignOut() {} };
 
-function stored(use) {
+function stored(use, where = "localStorage") {
   try {
-    return use(localStorage);
+    return use(window[where]);
   } catch {
     return null; // storage is switched off, so the sign-in lasts as long as the page
   }
 }
+
+const lastSignOut = () => stored((all) => all.getItem(SIGNED_OUT));
+let knownSignOut = lastSignOut();
 
 /** Whether the address held a token. */
 export function takeToken() {
@@ -26,13 +30,49 @@ export function keepToken() {
   stored((all) => all.setItem(STORED, session.token));
 }
 
-export function signOut(why) {
+function dropToken(why) {
   stored((all) => all.getItem(STORED) === session.token && all.removeItem(STORED));
-  session.token = "";
+  Object.assign(session, { token: "", approver: null });
   session.onSignOut(why);
 }
 
+function endSession() {
+  knownSignOut = lastSignOut();
+  drafts.clear();
+  dropToken();
+}
+
+/** Signs out every tab of this browser. */
+export function signOut() {
+  stored((all) => all.removeItem(STORED));
+  stored((all) => all.setItem(SIGNED_OUT, Math.random()));
+  endSession();
+}
+
+function followOtherTabs() {
+  if (knownSignOut !== lastSignOut()) endSession();
+}
+addEventListener("storage", followOtherTabs);
+
+const DRAFTS = `${STORED} drafts`;
+let unsent = JSON.parse(stored((all) => all.getItem(DRAFTS), "sessionStorage")) ?? {};
+const keepDrafts = () => stored((all) => all.setItem(DRAFTS, JSON.stringify(unsent)), "sessionStorage");
+
+/** Unsent text. It survives a reload of this tab, and only its author gets it back. */
+export const drafts = {
+  get: (key) => unsent[`${key} ${session.approver}`] ?? "",
+  set(key, words) {
+    unsent[`${key} ${session.approver}`] = words || undefined;
+    keepDrafts();
+  },
+  clear() {
+    unsent = {};
+    keepDrafts();
+  },
+};
+
 async function send(path, options) {
+  followOtherTabs(); // a tab that the browser had put to sleep has missed the event
   const { token } = session;
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
   let response;
@@ -44,7 +84,7 @@ async function send(path, options) {
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
   const error = new Error(body?.error ?? `the console answered with status ${response.status}`);
-  if (response.status === 401 && token === session.token) signOut(error.message);
+  if (response.status === 401 && token === session.token) dropToken(error.message);
   throw Object.assign(error, { status: response.status });
 }
 
