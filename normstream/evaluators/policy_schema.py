@@ -7,10 +7,12 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from normstream.evaluators.registry import BUILT_IN, find_norm
 from normstream.schemas.conditions import OPERATORS, ORDERINGS, TYPE_NAMES
+from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import FLAT_ROOTS, NESTED_ROOTS
 from normstream.schemas.policy import Policy
 
 _CONDITION = {"$ref": "#/$defs/Condition"}
+_TESTS: dict[str, Any] = {"$ref": "#/$defs/Tests"}
 
 
 class _ForEditors(GenerateJsonSchema):
@@ -61,28 +63,40 @@ def policy_schema() -> dict[str, Any]:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "normstream policy",
         "$ref": "#/$defs/Policy",
-        "$defs": definitions | {"Condition": _condition()},
+        "$defs": definitions | _conditions(),
     }
 
 
-def _condition() -> dict[str, Any]:
+def _conditions() -> dict[str, Any]:
     field = {"type": "object", "properties": {"field": {"type": "string"}}}
     tests: dict[str, Any] = {name: {} for name in OPERATORS}
     tests |= {name: {"anyOf": [{"type": ["number", "string"]}, field]} for name in ORDERINGS}
     tests |= {name: {"anyOf": [{"type": "array"}, field]} for name in ("in", "not_in")}
     tests |= {"exists": {"type": "boolean"}, "matches": {"type": "string"}}
     tests["type"] = {"enum": sorted(set(TYPE_NAMES.values()))}
-    group = {"type": "array", "minItems": 1, "items": _CONDITION}
+    tests |= {name: {"$ref": f"#/$defs/{name.title()}Condition"} for name in PARSERS}
+    definitions = {
+        "Tests": {
+            "type": ["object", "string", "number", "boolean"],
+            "properties": tests,
+            "additionalProperties": False,
+        },
+        "Condition": _condition(_CONDITION, NESTED_ROOTS + FLAT_ROOTS, {}),
+    }
+    texts = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}, field]}
+    for name, parser in PARSERS.items():
+        parts = parser.parts + parser.lists
+        keys = dict.fromkeys(parts, _TESTS) | dict.fromkeys(parser.tests, texts)
+        definitions[f"{name.title()}Condition"] = _condition(tests[name], parts, keys)
+    return definitions
+
+
+def _condition(itself: Any, roots: tuple[str, ...], keys: dict[str, Any]) -> dict[str, Any]:
+    group = {"type": "array", "minItems": 1, "items": itself}
     return {
         "type": "object",
         "minProperties": 1,
-        "properties": {"all": group, "any": group, "not": _CONDITION},
-        "patternProperties": {
-            rf"^({'|'.join(NESTED_ROOTS + FLAT_ROOTS)})($|[.\[])": {
-                "type": ["object", "string", "number", "boolean"],
-                "properties": tests,
-                "additionalProperties": False,
-            }
-        },
+        "properties": {"all": group, "any": group, "not": itself} | keys,
+        "patternProperties": {rf"^({'|'.join(roots)})($|[.\[])": _TESTS},
         "additionalProperties": False,
     }

@@ -12,7 +12,8 @@ from pydantic_core import PydanticCustomError
 
 from normstream.schemas.errors import Location, suggest
 from normstream.schemas.json_values import to_plain
-from normstream.schemas.paths import Path, parse_path
+from normstream.schemas.parsers import PARSERS
+from normstream.schemas.paths import PART, Path, parse_part, parse_path
 from normstream.schemas.regex import compile_regex
 
 ORDERINGS = ("gt", "gte", "lt", "lte")
@@ -30,11 +31,15 @@ TYPE_NAMES: dict[type, str] = {
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DIGIT = re.compile(r"\d")
+_PLACE = (parse_path("context.cwd"), parse_path("context.home"))
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Tests that one field must all pass. An operand is a JSON value or another field's Path."""
+    """Tests that one field must all pass.
+
+    An operand is a JSON value, another field's Path or, for a parser, a condition on the parts.
+    """
 
     path: Path
     tests: tuple[tuple[str, Any], ...]
@@ -60,39 +65,69 @@ def sort_key(text: str) -> datetime | str | None:
     return time and (time if time.tzinfo else time.replace(tzinfo=UTC))
 
 
-def parse_condition(spec: object, at: Location = ()) -> Node:
+def parse_condition(spec: object, at: Location = (), parser: str | None = None) -> Node:
+    """With `parser`, the condition is on the parts of what that parser finds."""
     if not isinstance(spec, dict) or not spec:
+        if parser:
+            example = f"{{{PARSERS[parser].parts[0]}: ...}}"
+            raise _mistake(at, f"'{parser}' takes a condition on the parts, such as {example}")
         raise _mistake(at, "a condition maps fields to tests, such as {args.amount: {gt: 500}}")
-    parts = tuple(_parse_entry(key, value, (*at, key)) for key, value in spec.items())
+    parts = tuple(_parse_entry(key, value, (*at, key), parser) for key, value in spec.items())
     return parts[0] if len(parts) == 1 else Group("all", parts)
 
 
 def paths_in(node: Node) -> Iterator[Path]:
+    """The fields of the event that the condition reads."""
+    for comparison in comparisons_in(node):
+        if comparison.path.root != PART:
+            yield comparison.path
+        for name, operand in comparison.tests:
+            if isinstance(operand, Path):
+                yield operand
+            elif name in PARSERS and PARSERS[name].needs_place:
+                yield from _PLACE
+
+
+def comparisons_in(node: Node) -> Iterator[Comparison]:
+    """All of them, also those on the parts of a parsed field."""
     if isinstance(node, Group):
         for part in node.parts:
-            yield from paths_in(part)
+            yield from comparisons_in(part)
     else:
-        yield node.path
-        yield from (operand for _, operand in node.tests if isinstance(operand, Path))
+        yield node
+        for name, operand in node.tests:
+            if name in PARSERS:
+                yield from comparisons_in(operand)
 
 
-def _parse_entry(key: str, value: object, at: Location) -> Node:
+def _parse_entry(key: str, value: object, at: Location, parser: str | None) -> Node:
     if key == "not":
-        return Group("not", (parse_condition(value, at),))
+        return Group("not", (parse_condition(value, at, parser),))
     if key in ("all", "any"):
         if not isinstance(value, list) or not value:
             raise _mistake(at, f"'{key}' takes a list of one or more conditions")
-        parts = tuple(parse_condition(part, (*at, index)) for index, part in enumerate(value))
+        parts = tuple(parse_condition(part, (*at, i), parser) for i, part in enumerate(value))
         return Group("all" if key == "all" else "any", parts)
+    if parser and key in PARSERS[parser].tests:
+        return Comparison(Path("it", PART, (parser,)), ((key, _parse_texts(key, value, at)),))
     if value is None or value == {} or isinstance(value, list):
         raise _mistake(at, "give a value or a test, such as {in: [a, b]} or {exists: true}")
     tests = value if isinstance(value, dict) else {"eq": value}
     try:
-        path = parse_path(str(key))
+        path = parse_part(str(key), parser) if parser else parse_path(str(key))
     except ValueError as error:
         raise _mistake(at, str(error)) from None
     parsed = []
     for operator, operand in tests.items():
+        if (
+            parser
+            and path.keys[-1] in PARSERS[parser].lists
+            and not _fits_a_list(operator, operand)
+        ):
+            raise _mistake(at, f"'{key}' is a list; test each element with {key}[*]")
+        if operator in PARSERS:
+            parsed.append((operator, parse_condition(operand, (*at, operator), operator)))
+            continue
         try:
             parsed.append((operator, _parse_operand(operator, operand)))
         except ValueError as error:
@@ -100,9 +135,27 @@ def _parse_entry(key: str, value: object, at: Location) -> Node:
     return Comparison(path, tuple(parsed))
 
 
+def _fits_a_list(operator: str, operand: object) -> bool:
+    if operator in ("eq", "ne"):
+        return isinstance(operand, list | dict)
+    return operator not in (*PARSERS, *ORDERINGS, "in", "not_in", "matches")
+
+
+def _parse_texts(name: str, value: object, at: Location) -> list[str] | Path:
+    if isinstance(value, dict) and list(value) == ["field"]:
+        try:
+            return parse_path(str(value["field"]))
+        except ValueError as error:
+            raise _mistake(at, str(error)) from None
+    texts = value if isinstance(value, list) else [value]
+    if not texts or not all(isinstance(text, str) and text for text in texts):
+        raise _mistake(at, f"'{name}' takes text, a list of texts, or {{field: PATH}}")
+    return [str(text) for text in texts]
+
+
 def _parse_operand(operator: str, operand: object) -> Any:
     if operator not in OPERATORS + OPERATORS_WITHOUT_FIELD:
-        hint = suggest(operator, OPERATORS + OPERATORS_WITHOUT_FIELD)
+        hint = suggest(operator, (*OPERATORS, *OPERATORS_WITHOUT_FIELD, *PARSERS))
         raise ValueError(f"unknown operator '{operator}'; {hint}")
     if isinstance(operand, dict) and operator in OPERATORS:
         if list(operand) == ["field"]:

@@ -7,9 +7,8 @@ from normstream.engine.compiled_policy import BoundNorm, BoundTally
 from normstream.evaluators.rules.fields import Unknown, reader
 from normstream.evaluators.rules.selector import MaskedSelector
 from normstream.evaluators.step import Step
-from normstream.schemas.conditions import Comparison
+from normstream.schemas.conditions import Comparison, paths_in
 from normstream.schemas.event import as_text
-from normstream.schemas.paths import Path
 from normstream.sinks.redaction import TOKEN
 
 LEDGER_PHASE = 2
@@ -34,7 +33,7 @@ class RedactionMask:
         return TOKEN.search(name) is not None
 
     def hides_outcome(self, comparison: Comparison) -> Callable[[Step], bool]:
-        others = [operand for _, operand in comparison.tests if isinstance(operand, Path)]
+        _, *others = paths_in(comparison)
         reads = [reader(path) for path in (comparison.path, *others)]
         operators = {name for name, _ in comparison.tests}
         between_fields = operators <= {"eq", "ne"} and len(others) == len(comparison.tests)

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from normstream.evaluators.rules.conditions import compile_condition, describe_condition
 from normstream.evaluators.rules.fields import Unknown, reader
 from normstream.evaluators.rules.matcher import CompiledRule, Hit, RuleSet
+from normstream.evaluators.rules.parsed import parser_of
 from normstream.evaluators.rules.selector import CompiledSelector, glob_matcher
 from normstream.evaluators.step import Step
-from normstream.schemas.conditions import Group, Node, paths_in
+from normstream.schemas.conditions import Group, Node, comparisons_in, paths_in
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import KINDS
 from normstream.schemas.json_values import encode
+from normstream.schemas.parsers import PARSERS
+from normstream.schemas.paths import PART
 
 _MAX_VALUE = 60
+_MAX_ITEMS = 5
 
 
 def explain_rules(
@@ -106,7 +110,33 @@ def _facts(node: Node, step: Step, joiner: str) -> str:
         if path.fans_out:
             value = [item for item in value if type(item) is not Unknown]
         if type(value) is not Unknown:
-            text = encode(value).decode()
-            shown = text if len(text) <= _MAX_VALUE else f"{text[: _MAX_VALUE - 3]}..."
-            facts.append(f"{path.text} = {shown}")
-    return f"{joiner} the event has {', '.join(facts) or 'no such field'}"
+            facts.append(f"{path.text} = {_shown(value)}")
+    read_as = "".join(f", read as {parts}" for parts in dict.fromkeys(_parsed(node, step)))
+    return f"{joiner} the event has {', '.join(facts) or 'no such field'}{read_as}"
+
+
+def _parsed(node: Node, step: Step) -> Iterator[str]:
+    """For each field that the condition parses, the parts that it tests."""
+    for comparison in comparisons_in(node):
+        path = comparison.path
+        for name, condition in comparison.tests:
+            if name not in PARSERS or path.root == PART:
+                continue
+            tested = (each.path.keys for each in comparisons_in(condition))
+            names = [keys[1] for keys in tested if keys[0] == name and keys[1:]]
+            names = list(dict.fromkeys([PARSERS[name].parts[0], *names]))
+            values = reader(path)(step)
+            for value in values[:_MAX_ITEMS] if path.fans_out else [values]:
+                items = parser_of(name, path)(value, step)
+                for item in [] if isinstance(items, Unknown) else items[:_MAX_ITEMS]:
+                    yield "(" + ", ".join(f"{n} = {_shown(item[str(n)])}" for n in names) + ")"
+
+
+def _shown(value: object) -> str:
+    if type(value) is Unknown:
+        return "unknown"
+    if type(value) is list and Unknown in map(type, value):
+        text = f"[{','.join(map(_shown, value))}]"
+    else:
+        text = encode(value).decode()
+    return text if len(text) <= _MAX_VALUE else f"{text[: _MAX_VALUE - 3]}..."

@@ -14,11 +14,13 @@ from typing import Any, Protocol
 from normstream.evaluators.reasons import hidden_value
 from normstream.evaluators.rules.fields import Unknown, describe_type, reader
 from normstream.evaluators.rules.json_text import spellings
+from normstream.evaluators.rules.parsed import compile_own_test, compile_parsed
 from normstream.evaluators.step import Step
 from normstream.schemas.conditions import ORDERINGS, TYPE_NAMES, Comparison, Group, Node, sort_key
 from normstream.schemas.event import as_text
 from normstream.schemas.json_values import encode
-from normstream.schemas.paths import Path
+from normstream.schemas.parsers import PARSERS
+from normstream.schemas.paths import PART, Path
 from normstream.schemas.regex import compile_regex
 
 Truth = bool | Unknown
@@ -104,6 +106,10 @@ def _compile_comparison(node: Comparison, every: bool) -> Test:
 
 
 def _compile_test(path: Path, name: str, operand: Any, every: bool) -> _ValueTest:
+    if name in PARSERS:
+        return compile_parsed(name, path, compile_condition(operand, every=every), every)
+    if _is_own_test(path):
+        return compile_own_test(str(path.keys[0]), name, operand, every)
     if name in ("exists", "type"):
         return _compile_shape_test(name, operand)
     compare = _compile_compare(path, name, operand, every)
@@ -119,12 +125,22 @@ def _compile_test(path: Path, name: str, operand: Any, every: bool) -> _ValueTes
         result = None if read_other and other is None else compare(value, other)
         if result is not None:
             return result
+        if type(value) is list and (unread := _first_unknown(value)):
+            return unread
         return Unknown(
             f"{path.text} is {describe_type(value)}, so it cannot be told whether it "
             + _describe_test(path, name, operand)
         )
 
     return test
+
+
+def _is_own_test(path: Path) -> bool:
+    return path.root == PART and len(path.keys) == 1
+
+
+def _first_unknown(items: list[Any]) -> Unknown | None:
+    return next((item for item in items if type(item) is Unknown), None)
 
 
 def _compile_shape_test(name: str, operand: Any) -> _ValueTest:
@@ -144,6 +160,8 @@ def _compile_compare(path: Path, name: str, operand: Any, every: bool) -> _Compa
         return lambda value, other: None if (truth := positive(value, other)) is None else not truth
     if name == "matches":
         return _matcher(operand, every)
+    if name == "contains" and path.root == PART:
+        return _part_contains
     if name == "contains" and path.root == "content" and not path.keys:
         return _content_contains
     if name == "in" and isinstance(operand, list) and {type(item) for item in operand} == {str}:
@@ -155,7 +173,9 @@ def _compile_compare(path: Path, name: str, operand: Any, every: bool) -> _Compa
 def _equal(value: Any, other: Any) -> bool | None:
     if other is None:
         return value is None
-    if TYPE_NAMES[type(value)] != TYPE_NAMES.get(type(other)):
+    if type(value) is list and Unknown in map(type, value):
+        return None
+    if TYPE_NAMES.get(type(value), "unknown") != TYPE_NAMES.get(type(other)):
         return None
     return bool(value == other)
 
@@ -217,6 +237,13 @@ def _content_contains(content: Any, part: Any) -> bool | None:
     return _contains(content, part) if found else False
 
 
+def _part_contains(value: Any, part: Any) -> bool | None:
+    """A parser has already split its lists, so an element is there whole or not at all."""
+    if type(value) is not list or type(part) is not str:
+        return _contains(value, part)
+    return part in value or (None if Unknown in map(type, value) else False)
+
+
 def _contains(value: Any, part: Any) -> bool | None:
     if type(value) is str:
         return _has_part(value, part) if type(part) is str else None
@@ -233,13 +260,16 @@ def _contains(value: Any, part: Any) -> bool | None:
 def _describe_test(path: Path, name: str, operand: Any) -> str:
     if name == "exists":
         return "is given" if operand else "is absent"
+    if name in PARSERS:
+        return f"has {PARSERS[name].noun} where ({describe_condition(operand)})"
     if isinstance(operand, Path):
         shown = operand.text
     elif name in ("type", *ORDERINGS) or operand in (None, "", True, False):
         shown = encode(operand).decode()
     else:  # the policy may spell out the secret that it looks for
         shown = hidden_value(encode(operand).decode()[:1000], path)
-    return f"{_WORDS[name]} {shown if len(shown) <= 80 else shown[:77] + '...'}"
+    words = PARSERS[str(path.keys[0])].tests if _is_own_test(path) else _WORDS
+    return f"{words[name]} {shown if len(shown) <= 80 else shown[:77] + '...'}"
 
 
 _DIRECT = {"eq": operator.eq, "ne": operator.ne, "gt": operator.gt, "gte": operator.ge}

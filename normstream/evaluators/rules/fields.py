@@ -11,23 +11,17 @@ from unicodedata import category, normalize
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.schemas.conditions import TYPE_NAMES
 from normstream.schemas.json_values import encode
-from normstream.schemas.paths import EACH, Path
+from normstream.schemas.paths import EACH, PART, Path
+from normstream.text.unknown import Unknown as Unknown
 
 Reader = Callable[[Step], Any]
-
-
-class Unknown:
-    """A value that can't be read, or a test that can't be evaluated, with the reason."""
-
-    __slots__ = ("absent", "why")
-
-    def __init__(self, why: str, *, absent: bool = False) -> None:
-        self.why = why
-        self.absent = absent  # known not to be there, as opposed to unreadable
+ITEM = "#item"  # in a step's memo: the parts of the command, path, URL or statement under test
 
 
 def reader(path: Path) -> Reader:
     """Reads one value or an Unknown; for a path with [*], a list of those."""
+    if path.root == PART:
+        return _part_reader(path)
     root = _root_reader(path)
     keys = path.keys[1:] if path.root == "results" else path.keys
     missing = Unknown(f"{path.text} is missing", absent=True)
@@ -87,6 +81,18 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield value
+
+
+def _part_reader(path: Path) -> Reader:
+    if len(path.keys) == 1:
+        return lambda step: step.memo[ITEM]
+    name, keys = path.keys[1], path.keys[2:]
+    if not keys:
+        return lambda step: step.memo[ITEM][name]
+    if path.fans_out:
+        return lambda step: items if type(items := step.memo[ITEM][name]) is list else [items]
+    missing = Unknown(f"{path.text} is missing", absent=True)
+    return lambda step: _walk(step.memo[ITEM][name], keys, missing, path)
 
 
 def _root_reader(path: Path) -> Reader:

@@ -6,8 +6,8 @@ from typing import Any
 
 from normstream.evaluators.rules.matcher import CompiledRule, RuleSet
 from normstream.evaluators.rules.selector import glob_matcher, is_glob
-from normstream.schemas.conditions import Comparison, Node
-from normstream.schemas.paths import Path
+from normstream.schemas.conditions import Comparison, Node, comparisons_in
+from normstream.schemas.paths import PART, Path
 
 # Each rule is compared with this many earlier ones of a key, so that the time stays linear.
 _MAX_COMPARED = 100
@@ -60,13 +60,19 @@ def _terms(node: Node | None) -> Iterator[_Term]:
 def _covers(first: CompiledRule, held: list[_Term], rule: CompiledRule, terms: list[_Term]) -> bool:
     if not all(any(_implies(term, wanted) for term in terms) for wanted in held):
         return False
-    # [*] means any element to a rule that stops, and every element to one that doesn't.
-    if first.stops != rule.stops and any(path.fans_out for path in first.selects.paths):
+    if first.stops != rule.stops and _quantifies(first):
         return False
     return rule.selects.kinds <= first.selects.kinds and all(
         _names_cover(getattr(first.rule, field), getattr(rule.rule, field))
         for field in ("agent", "role", "recipient", "tool")
     )
+
+
+def _quantifies(rule: CompiledRule) -> bool:
+    """[*] and a parser mean any element to a rule that stops, and all to one that doesn't."""
+    condition = rule.selects.condition
+    parses = condition and any(each.path.root == PART for each in comparisons_in(condition))
+    return bool(parses) or any(path.fans_out for path in rule.selects.paths)
 
 
 def _names_cover(wide: list[str] | None, narrow: list[str] | None) -> bool:

@@ -1,0 +1,94 @@
+"""Tests on parsed fields: they read text through a parser, and test each thing that it finds."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from normstream.evaluators.rules.fields import ITEM, describe_type, reader
+from normstream.evaluators.step import Step
+from normstream.schemas.parsers import PARSERS
+from normstream.schemas.paths import Path
+from normstream.text.parsers import NOWHERE, Parts, PartTestFactory, Place
+from normstream.text.unknown import Unknown
+
+_PARSED = "#parsed"  # in a step's memo: what each parser made of each text
+
+
+def parser_of(name: str, path: Path) -> Callable[[Any, Step], list[Parts] | Unknown]:
+    """Parses the value of `path`, once for each event however many conditions read it."""
+    parse, needs_place = _module(name).parse, PARSERS[name].needs_place
+
+    def parsed(value: Any, step: Step) -> list[Parts] | Unknown:
+        if type(value) is not str:
+            if type(value) is Unknown:
+                return value
+            return Unknown(f"{path.text} is {describe_type(value)}, not text")
+        if (known := step.memo.get(_PARSED)) is None:
+            known = step.memo[_PARSED] = {}
+        found: list[Parts] | Unknown | None = known.get((name, value))
+        if found is None:
+            found = known[name, value] = parse(value, _place(step) if needs_place else NOWHERE)
+        return found
+
+    return parsed
+
+
+def compile_parsed(
+    name: str, path: Path, holds: Callable[[Step], bool | Unknown], every: bool
+) -> Callable[[Any, Step], bool | Unknown]:
+    """`holds` tests the parts of one thing. With `every` all must pass; without, any."""
+    parsed, settles = parser_of(name, path), not every
+
+    def test(value: Any, step: Step) -> bool | Unknown:
+        items = parsed(value, step)
+        if isinstance(items, Unknown):
+            return items
+        memo = step.memo
+        outer = memo.get(ITEM)
+        result: bool | Unknown = every
+        for memo[ITEM] in items:
+            truth = holds(step)
+            if truth is settles:
+                result = settles
+                break
+            if result is every:
+                result = truth
+        memo[ITEM] = outer
+        return result
+
+    return test
+
+
+def compile_own_test(
+    parser: str, name: str, operand: list[str] | Path, every: bool
+) -> Callable[[Parts, Step], bool | Unknown]:
+    """A test that one parser defines, such as a path's `inside`."""
+    factory: PartTestFactory = getattr(_module(parser), name)
+    if not isinstance(operand, Path):
+        holds = factory(tuple(operand), every)
+        return lambda parts, _: holds(parts)
+    read, cached = reader(operand), lru_cache(maxsize=256)(factory)
+
+    def test(parts: Parts, step: Step) -> bool | Unknown:
+        value = read(step)
+        values = value if type(value) is list else [value]
+        for each in values:
+            if type(each) is not str or not each:
+                return each if type(each) is Unknown else Unknown(f"{operand.text} is not text")
+        try:
+            return cached(tuple(values), every)(parts)
+        except ValueError:
+            return Unknown(f"{operand.text} is not a value that '{name}' takes")
+
+    return test
+
+
+def _module(name: str) -> Any:
+    return import_module(f"normstream.text.parsers.{PARSERS[name].module}")
+
+
+def _place(step: Step) -> Place:
+    context = step.event.context or {}
+    cwd, home = context.get("cwd"), context.get("home")
+    return Place(cwd if type(cwd) is str else None, home if type(home) is str else None)
