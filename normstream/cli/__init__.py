@@ -18,6 +18,7 @@ _COMMANDS = {
     "keys": "Make signing keys.",
     "tail": "Follow decisions as they are made.",
     "approvals": "List and answer the calls that are held for a person.",
+    "grants": "List and revoke the approvals that stand for later calls.",
     "halt": "Stop a conversation, an agent or everything.",
     "resume": "Lift a halt.",
     "policy": "Publish, show or roll back the policy in force.",

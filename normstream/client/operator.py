@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable
+from datetime import timedelta
+from operator import attrgetter
 from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import ValidationError
@@ -12,20 +14,23 @@ from normstream.engine.compiled_policy import CompiledPolicy, compile_logged
 from normstream.judges.availability import NEED_EXTRAS
 from normstream.schemas.decision import Verdict
 from normstream.schemas.errors import NormstreamError, PolicyError
-from normstream.schemas.policy import policy_hash
+from normstream.schemas.policy import GrantScope, policy_hash
 from normstream.schemas.records import (
     Approval,
     Control,
+    Grant,
     Halt,
     Message,
     Probe,
     Receipt,
     Resume,
+    Revoke,
     SetPolicy,
     Status,
     Vote,
     partition_of,
 )
+from normstream.schemas.settings import parse_duration
 from normstream.schemas.wire import describe
 from normstream.streams.embedded.host import EmbeddedHost
 from normstream.streams.embedded.publications import GATE, PolicyFile
@@ -80,12 +85,42 @@ class Operator:
             key=lambda approval: (approval.asked, len(approval.id), approval.id),
         )
 
-    def approve(self, approval: str, note: str = "", *, by: str | None = None) -> Verdict:
-        """The held event's verdict afterwards: `pending` if it needs more answers."""
-        return self._vote(approval, True, note, by)
+    def approve(
+        self,
+        approval: str,
+        note: str = "",
+        *,
+        by: str | None = None,
+        grant: GrantScope | None = None,
+        lasts: str | timedelta | None = None,
+    ) -> Verdict:
+        """The held event's verdict afterwards: `pending` if it needs more answers.
+
+        With `grant`, the answer also stands for later uses of the same "call" or "tool" in that
+        conversation: for a time such as "1h" if `lasts` is given, or as long as the rule permits.
+        """
+        if lasts is not None and grant is None:
+            raise Refused("say what to grant for that time: the same 'call' or the same 'tool'")
+        try:
+            seconds = None if lasts is None else parse_duration(lasts)
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        return self._vote(approval, True, note, by, grant=grant, lasts=seconds)
 
     def deny(self, approval: str, note: str = "", *, by: str | None = None) -> Verdict:
         return self._vote(approval, False, note, by)
+
+    def grants(self, conversation: str | None = None) -> list[Grant]:
+        """The grants in force, newest first: up to 500 from each partition."""
+        statuses = self._host.statuses(Probe(conversation=conversation, grants=True))
+        found = (grant for status in statuses for grant in status.grants or ())
+        return sorted(found, key=attrgetter("made"), reverse=True)
+
+    def revoke(self, grant: str, note: str = "", *, by: str | None = None) -> None:
+        """Ends the grant with this id. Calls that it has allowed stay allowed."""
+        if not isinstance(grant, str) or partition_of(grant) is None:
+            raise Refused(f"{grant!r} is not the id of a grant")
+        self._send_signed(_validated(Revoke, grant=grant, by=self._who(by), note=note))
 
     def halt(
         self,
@@ -178,7 +213,9 @@ class Operator:
     def _who(self, by: str | None) -> str:
         return by or self._name or self._host.keyring().approver or login("Operator(name=...)")
 
-    def _vote(self, approval: str, approve: bool, note: str, by: str | None) -> Verdict:
+    def _vote(
+        self, approval: str, approve: bool, note: str, by: str | None, **terms: object
+    ) -> Verdict:
         if not isinstance(approval, str):
             raise Refused(
                 f"give the request's id, not {type(approval).__name__}: `request.id`, or the "
@@ -186,12 +223,19 @@ class Operator:
             )
         if partition_of(approval) is None:
             raise Refused(f"{approval!r} is not the id of a request for approval")
-        vote = _validated(Vote, approval=approval, by=self._who(by), approve=approve, note=note)
-        receipt = run_sync(Requester(self._host).ask(self._host.keyring().sign(vote), blocking))
+        vote = _validated(
+            Vote, approval=approval, by=self._who(by), approve=approve, note=note, **terms
+        )
+        verdict = self._send_signed(vote).verdict
+        assert verdict is not None  # a vote that counts is told what became of the event
+        return verdict
+
+    def _send_signed(self, record: Vote | Revoke) -> Receipt:
+        receipt = run_sync(Requester(self._host).ask(self._host.keyring().sign(record), blocking))
         assert isinstance(receipt, Receipt)
-        if receipt.refused or receipt.verdict is None:
+        if receipt.refused:
             raise Refused(receipt.refused)
-        return receipt.verdict
+        return receipt
 
     def _publish(self, policy: CompiledPolicy, reset_budgets: bool, *, rollback: bool) -> str:
         hashes = {status.policy for status in self.status()}

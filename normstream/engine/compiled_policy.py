@@ -119,6 +119,8 @@ class CompiledPolicy:
         if not norm.selects.kinds & set(norm.kinds):
             checks = " and ".join(norm.kinds)
             raise ValueError(f"'{spec.use}' checks only {checks} events, and this selects none")
+        if spec.approval.grant and isinstance(norm, Tally):
+            raise ValueError(f"a grant never lifts a {spec.use}; remove 'grant' from its approval")
         if "judge" in norm.asks and self.policy.judge is None:
             raise ValueError(
                 f"'{spec.name}' needs a judge; add 'judge: {{model: ...}}' to the main policy, "

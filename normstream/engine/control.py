@@ -3,6 +3,7 @@
 from normstream.engine.compiled_policy import compile_logged
 from normstream.engine.io import LogEntry
 from normstream.engine.limits.buckets import fullest_budgets
+from normstream.engine.pending import grants
 from normstream.engine.policy_analysis import could_stop, names_used
 from normstream.engine.state.partition_state import SEP, HaltRecord, State
 from normstream.engine.state.tenants import ANYONE, conversation_key, qualified, unqualified
@@ -112,6 +113,7 @@ def status(state: State, probe: Probe) -> Status:
         budgets=fullest_budgets(state) if probe.budgets else [],
         could_stop=_could_stop(state, probe),
         tool_names=probe.tool_names and names_used(state.policy, probe.tool_names),
+        grants=grants.listed(state, probe.conversation) if probe.grants else None,
         halted_tenants=_halted_tenants(state, probe.conversation),
     )
 

@@ -13,7 +13,7 @@ from normstream.engine.idempotency import for_tenant
 from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output
 from normstream.engine.limits import ledger
 from normstream.engine.limits.judge_budget import spend
-from normstream.engine.pending import approvals, before_policy
+from normstream.engine.pending import approvals, before_policy, grants
 from normstream.engine.pending.queue import PendingQueue, approval_of, entry_of
 from normstream.engine.state import migration, quotas, retention, tenants
 from normstream.engine.state.eviction import EVICT_EVERY, RECORD_BYTES, Evictor, SpillBackend
@@ -38,6 +38,7 @@ __all__ = ["VERSION", "Engine"]
 
 _LATE = "no answer came in time"
 _NOT_OPEN = "this request is not open; it was answered or has expired"
+_NO_GRANT = "no such grant is in force; it was revoked or has expired"
 _FULL = (
     "normstream's memory is full for this {}, and it won't forget to make room; raise "
     "retention.max_entries or shorten retention.horizon"
@@ -247,6 +248,10 @@ class Engine:
                 self._cancel(entry, record)
             case records.Vote():
                 self._vote(entry, record)
+            case records.Revoke() if grants.revoke(state, [record.grant]):
+                state.reply(entry.caller, Receipt())
+            case records.Revoke():
+                self._refuse_vote(entry, _NO_GRANT)
             case records.Control():
                 control.take_control(state, entry, record)
                 for kept in before_policy.take(state) if state.control else ():
@@ -375,14 +380,22 @@ class Engine:
             state.outputs.append(ApprovalClosed(vote.approval))  # it may still be listed as open
             return self._refuse_vote(entry, _NOT_OPEN)
         request = approval_of(pending)
-        if objection := approvals.objection_to(vote, request, pending.votes):
+        objection = approvals.objection_to(vote, request, pending.votes)
+        if objection := objection or grants.objection_to(vote, request):
             return self._refuse_vote(entry, objection)
         pending.votes.append(approvals.record_of(vote, request))
         pending.voter = entry.caller
-        denial = (
-            None if vote.approve else approvals.deny(state, conversation_of(key), request, vote)
-        )
-        return self._resume(key, pending, denial)
+        conversation = conversation_of(key)
+        if not vote.approve:
+            grants.revoke(state, grants.made_with(pending.votes))
+            return self._resume(key, pending, approvals.deny(state, conversation, request, vote))
+        if vote.grant is not None:
+            grants.make(state, conversation, request, vote, len(pending.votes))
+        self._resume(key, pending)
+        if vote.grant is not None:
+            for other in grants.answer_open_requests(state, conversation):
+                self._resume(*other)
+        return None
 
     def _refuse_vote(self, entry: LogEntry, reason: str) -> None:
         self._state.reject(entry, reason)

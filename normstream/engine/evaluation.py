@@ -294,7 +294,9 @@ class Evaluation:
             more["would_be"] = found.would_be(verdict if found.rank != APPROVE else "pending")
         if pending is not None and (pending.approval or pending.votes):
             asked = pending.approval["id"] if pending.approval else pending.votes[-1]["approval"]
-            more.update(approval=asked, signoffs=approvals.signoffs(pending.votes))
+            more.update(approval=asked, signoffs=self._requests().signoffs(found))
+        elif pending is not None and (granted := self._requests().signoffs(found)):
+            more["signoffs"] = granted
         self.id_record.details = (
             {"findings": found.findings, **more} if found.findings or more else None
         )

@@ -46,6 +46,11 @@ class Signoff(BaseModel):
     by: str
     approve: bool
     note: str = ""
+    grant: str | None = Field(
+        default=None,
+        description="Id of the grant, if this person answered an earlier request for this one too.",
+        exclude_if=lambda value: value is None,
+    )
 
 
 class Decision(BaseModel):

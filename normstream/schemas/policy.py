@@ -15,6 +15,7 @@ from normstream.schemas.paths import PathText
 from normstream.schemas.settings import Duration, Globs, OneOrMore, Settings, Text, as_list
 
 Mode = Literal["enforce", "observe"]
+GrantScope = Literal["call", "tool"]
 HOUR = 3600.0
 
 
@@ -45,11 +46,22 @@ class ApprovalTerms(Settings):
     by: Globs | None = None
     quorum: int = Field(default=1, ge=1, strict=True)
     expires: Duration = 24 * HOUR
+    grant: GrantScope | None = Field(
+        default=None,
+        description="Lets an approver also allow the same call, or tool, later on.",
+    )
+    grant_lasts: Duration = Field(default=24 * HOUR, description="The longest that a grant lasts.")
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:
         if self.by and self.quorum > len(set(self.by)) and not set("*?") & set("".join(self.by)):
             raise ValueError(f"a quorum of {self.quorum} needs that many names in 'by'")
+        return self
+
+    @model_validator(mode="after")
+    def _permits_what_it_bounds(self) -> Self:
+        if self.grant is None and "grant_lasts" in self.model_fields_set:
+            raise ValueError("'grant_lasts' needs 'grant: call' or 'grant: tool' beside it")
         return self
 
 

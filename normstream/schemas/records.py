@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from normstream.schemas.decision import Decision, Finding, Signoff, Verdict
 from normstream.schemas.event import Event, Kind, Name
 from normstream.schemas.judges import JudgeBudget
+from normstream.schemas.policy import GrantScope
 
 
 def _added(default: Any, description: str) -> Any:
@@ -62,6 +63,7 @@ class Probe(Message):
     budgets: bool = False
     upcoming: Upcoming | None = _added(None, "Asks whether this event could be stopped.")
     tool_names: list[Name] | None = _added(None, "Asks which names of one tool the policy uses.")
+    grants: bool = _added(False, "Asks for the grants in force.")
 
 
 class Tick(Message):
@@ -108,6 +110,17 @@ class Vote(Signed):
     approval: str
     by: Name
     approve: bool
+    note: str = Field(default="", max_length=2000)
+    grant: GrantScope | None = _added(None, "Also approves later uses of the same call or tool.")
+    lasts: Annotated[float, Field(gt=0)] | None = _added(None, "Seconds until the grant ends.")
+
+
+class Revoke(Signed):
+    """A person ends a `Grant`."""
+
+    kind: Literal["revoke"] = "revoke"
+    grant: str
+    by: Name
     note: str = Field(default="", max_length=2000)
 
 
@@ -202,7 +215,9 @@ class Control(Signed):
 
 
 Unsigned = Event | Claim | Cancel | Watch | Probe | Tick | Run
-Record = Unsigned | Answer | Vote | Reserve | Release | ReserveTokens | SettleTokens | Control
+Record = (
+    Unsigned | Answer | Vote | Revoke | Reserve | Release | ReserveTokens | SettleTokens | Control
+)
 
 
 class Question(Message):
@@ -221,6 +236,8 @@ class Requirement(Message):
     rule: str
     by: list[str] | None
     quorum: int
+    grant: GrantScope | None = _added(None, "The widest grant that the rule permits.")
+    grant_lasts: float | None = _added(None, "The longest, in seconds.")
 
 
 class Approval(Message):
@@ -232,6 +249,23 @@ class Approval(Message):
     requirements: list[Requirement]
     signoffs: list[Signoff]
     asked: datetime
+    expires: datetime
+
+
+class Grant(Message):
+    """A person's approval that also stands for an agent's later calls in one conversation."""
+
+    id: str
+    scope: GrantScope
+    conversation: str
+    tenant: str | None
+    agent: str
+    tool: str
+    arguments: str | None = Field(description="Of the one call, shortened and without secrets.")
+    rules: list[str]
+    by: str
+    note: str
+    made: datetime
     expires: datetime
 
 
@@ -256,13 +290,14 @@ class Status(Message):
     budgets: list[Budget] = Field(description="The fullest, when asked for.")
     could_stop: bool = _added(True, "Whether a halt, rule or norm could stop `upcoming`.")
     tool_names: list[str] | None = _added(None, "The probed names that the policy uses.")
+    grants: list[Grant] | None = _added(None, "The newest, when asked for.")
     halted_tenants: list[str] | None = _added(
         None, "If the probed conversation's halt that names no tenant stops only some, those."
     )
 
 
 class Receipt(Message):
-    """The reply to a `Vote` or a `Control`."""
+    """The reply to a `Vote`, a `Revoke` or a `Control`."""
 
     kind: Literal["receipt"] = "receipt"
     refused: str | None = None

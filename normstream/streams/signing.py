@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.json_values import encode_sorted
-from normstream.schemas.records import Signed, Vote
+from normstream.schemas.records import Revoke, Signed, Vote
 
 KEY_VARIABLE = "NORMSTREAM_KEY"
 _APPROVER = "approver."
@@ -72,9 +72,9 @@ class Keyring:
         return [_mac(key, purpose.encode()).encode() for key in self._keys]
 
     def sign(self, record: S) -> S:
-        if isinstance(record, Vote) and self.approver == record.by:
+        if isinstance(record, Vote | Revoke) and self.approver == record.by:
             key = self._keys[0]
-        elif isinstance(record, Vote):
+        elif isinstance(record, Vote | Revoke):
             key = self.require_master(f"answer as {record.by}")._keys_for(record)[0]
         else:
             key = self.require_master("change the policy, halt or resume")._keys_for(record)[0]
@@ -88,7 +88,9 @@ class Keyring:
         )
 
     def _keys_for(self, record: Signed) -> list[bytes]:
-        return self.derive(f"approver {record.by}") if type(record) is Vote else self._for_records
+        if type(record) is Vote or type(record) is Revoke:
+            return self.derive(f"approver {record.by}")
+        return self._for_records
 
     def _message(self, record: Signed) -> bytes:
         return encode_sorted([self._scope, record.model_dump(mode="json", exclude={"signature"})])

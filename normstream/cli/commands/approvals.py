@@ -1,18 +1,18 @@
 """`normstream approvals`."""
 
 import json
-from datetime import UTC, datetime
+from typing import get_args
 
 import click
-from rich.table import Table
-from rich.text import Text
 
-from normstream.cli.options.operator import note_option, operator_options
+from normstream.cli.options.operator import json_option, note_option, operator_options
 from normstream.cli.output.events import event_text, finding_lines
-from normstream.cli.output.terminal import printable, terminal
+from normstream.cli.output.terminal import print_table, printable, terminal, time_left
 from normstream.client.operator import Operator, Refused
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import Approval
+from normstream.schemas.policy import GrantScope
+from normstream.schemas.records import Approval, Requirement
+from normstream.schemas.settings import show_duration
 from normstream.text.sensitive.scanner import redact
 
 # An approver must see the account or the number that a call is about, so only secrets are hidden.
@@ -22,7 +22,6 @@ _OUTCOMES = {
     "pending": "Approved. The event needs more answers; see `normstream approvals list`.",
     "block": "Approved, but the event is blocked by the policy, a limit or a halt now in force.",
 }
-_json_option = click.option("--json", "as_json", is_flag=True, help="One line of JSON each.")
 
 
 @click.group()
@@ -32,7 +31,7 @@ def command() -> None:
 
 @command.command("list")
 @operator_options
-@_json_option
+@json_option
 def list_open(operator: Operator, as_json: bool) -> None:
     """The open requests, oldest first."""
     approvals = operator.approvals()
@@ -43,23 +42,19 @@ def list_open(operator: Operator, as_json: bool) -> None:
     if not approvals:
         click.echo("Nothing is waiting for approval.")
         return
-    table = Table(box=None, pad_edge=False)
-    table.add_column("id", no_wrap=True, min_width=max(len(each.id) for each in approvals))
-    for title in ("left", "conversation", "rule", "request"):
-        table.add_column(title, overflow="fold")
+    rows = []
     for approval in approvals:
         event = approval.event
         rules = ", ".join(needed.rule for needed in approval.requirements)
         request = f"{event.agent} {event_text(event, 80, _HIDDEN)}"
-        cells = (approval.id, _time_left(approval), event.conversation, rules, request)
-        table.add_row(*(Text(printable(cell)) for cell in cells))
-    terminal().print(table)
+        rows.append((approval.id, time_left(approval.expires), event.conversation, rules, request))
+    print_table(("id", "left", "conversation", "rule", "request"), rows)
 
 
 @command.command()
 @click.argument("id")
 @operator_options
-@_json_option
+@json_option
 def show(operator: Operator, id: str, as_json: bool) -> None:
     """One request in full: the event, why it is held, and who must answer."""
     approval = next((each for each in operator.approvals() if each.id == id), None)
@@ -73,12 +68,9 @@ def show(operator: Operator, id: str, as_json: bool) -> None:
     lines = [
         *json.dumps(event, indent=2, ensure_ascii=False).split("\n"),
         *(line.plain for line in finding_lines(approval.findings, approval.event)),
-        *(
-            f"{needed.rule} needs {needed.quorum} of: {', '.join(needed.by or ['anyone'])}"
-            for needed in approval.requirements
-        ),
+        *map(_requirement_line, approval.requirements),
         *(f"approved by {each.by}: {each.note}".removesuffix(": ") for each in approval.signoffs),
-        f"expires in {_time_left(approval)}",
+        f"expires in {time_left(approval.expires)}",
     ]
     console.print("\n".join(map(printable, lines)), soft_wrap=True)
 
@@ -87,9 +79,19 @@ def show(operator: Operator, id: str, as_json: bool) -> None:
 @click.argument("id")
 @operator_options
 @note_option
-def approve(operator: Operator, id: str, note: str) -> None:
-    """Let this one event go ahead, if the policy now in force still would."""
-    click.echo(_OUTCOMES[operator.approve(id, note)])
+@click.option(
+    "--grant",
+    type=click.Choice(get_args(GrantScope)),
+    help="Also approve the same call, or the same tool, for the rest of the conversation.",
+)
+@click.option("--for", "lasts", metavar="DURATION", help="End the grant sooner, such as 30m.")
+def approve(
+    operator: Operator, id: str, note: str, grant: GrantScope | None, lasts: str | None
+) -> None:
+    """Let this event go ahead, if the policy now in force still would."""
+    click.echo(_OUTCOMES[operator.approve(id, note, grant=grant, lasts=lasts)])
+    if grant:
+        click.echo(f"Your answer stands for the same {grant}; see `normstream grants list`.")
 
 
 @command.command()
@@ -102,12 +104,12 @@ def deny(operator: Operator, id: str, note: str) -> None:
     click.echo("Denied, and the event is blocked.")
 
 
+def _requirement_line(needed: Requirement) -> str:
+    line = f"{needed.rule} needs {needed.quorum} of: {', '.join(needed.by or ['anyone'])}"
+    if needed.grant and needed.grant_lasts:
+        line += f"; it permits --grant {needed.grant} for {show_duration(needed.grant_lasts)}"
+    return line
+
+
 def _as_json(approval: Approval) -> bytes:
     return encode(redact(approval.model_dump(mode="json", exclude_none=True), sets=_HIDDEN))
-
-
-def _time_left(approval: Approval) -> str:
-    minutes, seconds = divmod(
-        max(int((approval.expires - datetime.now(UTC)).total_seconds()), 0), 60
-    )
-    return f"{minutes // 60}h {minutes % 60:02}m" if minutes >= 60 else f"{minutes}m {seconds:02}s"

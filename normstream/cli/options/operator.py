@@ -11,6 +11,7 @@ from normstream.client.operator import Operator
 from normstream.streams.target import Target
 
 note_option = click.option("--note", default="", help="Why, for the record.")
+json_option = click.option("--json", "as_json", is_flag=True, help="One line of JSON each.")
 _name_option = click.option(
     "--by",
     "--as",

@@ -18,7 +18,14 @@ COOL_DOWN = 3600.0  # seconds for which an agent can't ask again for what was de
 
 
 def requirement(clause: CompiledClause) -> Requirement:
-    return Requirement(rule=clause.name, by=clause.terms.by, quorum=clause.terms.quorum)
+    terms = clause.terms
+    return Requirement(
+        rule=clause.name,
+        by=terms.by,
+        quorum=terms.quorum,
+        grant=terms.grant,
+        grant_lasts=terms.grant_lasts if terms.grant else None,
+    )
 
 
 def is_met(needed: Requirement, votes: Iterable[dict[str, Any]]) -> bool:
@@ -26,17 +33,17 @@ def is_met(needed: Requirement, votes: Iterable[dict[str, Any]]) -> bool:
     voters = {
         _person(vote["by"])
         for vote in votes
-        if vote["approve"] and needed.rule in vote["rules"] and _may_answer(vote["by"], needed)
+        if vote["approve"] and needed.rule in vote["rules"] and may_answer(vote["by"], needed)
     }
     return len(voters) >= needed.quorum
 
 
 def objection_to(vote: Vote, request: Approval, earlier: list[dict[str, Any]]) -> str | None:
     voter, needs = _person(vote.by), request.requirements
-    if not any(_may_answer(vote.by, needed) for needed in needs):
+    if not any(may_answer(vote.by, needed) for needed in needs):
         names = ", ".join(dict.fromkeys(name for needed in needs for name in needed.by or ()))
         return f"{vote.by} may not answer this request; it needs one of: {names}"
-    if vote.approve and voter in _requesters(request.event):
+    if vote.approve and is_requester(vote.by, request.event):
         return f"{vote.by} made this request, so someone else must approve it"
     for other in earlier:
         if vote.approve and other["approval"] == vote.approval and _person(other["by"]) == voter:
@@ -50,7 +57,12 @@ def record_of(vote: Vote, request: Approval) -> dict[str, Any]:
 
 
 def signoffs(votes: Iterable[dict[str, Any]]) -> list[Signoff]:
-    return [Signoff(by=vote["by"], approve=vote["approve"], note=vote["note"]) for vote in votes]
+    found: list[Signoff] = []
+    for vote in votes:
+        # A grant adds nothing to an answer that the same person has given.
+        if "grant" not in vote or all(_person(each.by) != _person(vote["by"]) for each in found):
+            found.append(Signoff.model_validate(vote))
+    return found
 
 
 def deny(state: State, conversation: str, request: Approval, vote: Vote) -> Finding:
@@ -79,16 +91,16 @@ def _denial_key(conversation: str, event: Event) -> str:
     return f"{conversation}{SEP}{asked}"
 
 
-def _may_answer(name: str, needed: Requirement) -> bool:
+def may_answer(name: str, needed: Requirement) -> bool:
     return needed.by is None or glob_matcher(map(_person, needed.by))(_person(name))
 
 
-def _requesters(event: Event) -> set[str]:
+def is_requester(person: str, event: Event) -> bool:
     names: list[object] = [event.agent]
     for key in REQUESTER_KEYS:
         value = (event.context or {}).get(key)
         names += map(value.get, ("id", "name", "email")) if isinstance(value, dict) else [value]
-    return {_person(str(name)) for name in names if name is not None}
+    return _person(person) in {_person(str(name)) for name in names if name is not None}
 
 
 def _person(name: str) -> str:

@@ -9,12 +9,13 @@ from typing import Any
 from normstream.engine.compiled_policy import BoundTally
 from normstream.engine.findings import BLOCK, Findings
 from normstream.engine.io import LogEntry
-from normstream.engine.pending import approvals
+from normstream.engine.pending import approvals, grants
 from normstream.engine.pending.queue import PendingQueue, approval_of
-from normstream.engine.state.partition_state import PendingEvent, State
+from normstream.engine.state.partition_state import PendingEvent, State, conversation_of
 from normstream.evaluators.rules.clause import CompiledClause
 from normstream.evaluators.step import Unevaluable
 from normstream.evaluators.tally import Demand
+from normstream.schemas.decision import Signoff
 from normstream.schemas.event import Event
 from normstream.schemas.json_values import to_plain
 from normstream.schemas.records import Question, Reserve, Waiting
@@ -64,6 +65,9 @@ class PendingRequests:
     def unapproved(self, found: Findings) -> list[CompiledClause]:
         return [clause for clause in found.needs_approval if not self._is_approved(clause)]
 
+    def signoffs(self, found: Findings) -> list[Signoff]:
+        return approvals.signoffs(self._votes(found.needs_approval))
+
     def ask_people(self, found: Findings, clauses: list[CompiledClause]) -> bool:
         """Returns True for a new request, and False for an open one that needs more signoffs."""
         state, pending = self._state, self.pending
@@ -81,7 +85,7 @@ class PendingRequests:
             }
         request["requirements"] = needs
         request["findings"] = [finding.model_dump() for finding in found.findings]
-        request["signoffs"] = [each.model_dump() for each in approvals.signoffs(pending.votes)]
+        request["signoffs"] = [each.model_dump() for each in self.signoffs(found)]
         self._queue.put(self._key, pending)
         approval = approval_of(pending)
         state.outputs.append(approval)
@@ -132,7 +136,11 @@ class PendingRequests:
         self._state.outputs.append(self._reserve(self._new_id("spent", 0), asks, answer=False))
 
     def _is_approved(self, clause: CompiledClause) -> bool:
-        return approvals.is_met(approvals.requirement(clause), self.pending.votes)
+        return approvals.is_met(approvals.requirement(clause), self._votes([clause]))
+
+    def _votes(self, clauses: list[CompiledClause]) -> list[dict[str, Any]]:
+        needs, conversation = map(approvals.requirement, clauses), conversation_of(self._key)
+        return self.pending.votes + grants.votes_for(self._state, conversation, self._event, needs)
 
     def _send(self, request: Reserve) -> None:
         self.pending.reserve = request.model_dump()

@@ -118,6 +118,29 @@ class Denial(Stored):
     reason: str
 
 
+class GrantRecord(msgspec.Struct, array_like=True, gc=False):
+    id: str
+    by: str
+    note: str
+    rules: list[str]  # those that its approver was shown
+    made: float
+    lasts: float
+
+    def is_live(self, now: float) -> bool:
+        return now < self.made + self.lasts
+
+
+class Grants(Stored):
+    """The grants that cover one call, or one tool, of an agent in a conversation."""
+
+    conversation: str
+    tenant: str | None
+    agent: str
+    tool: str
+    arguments: str | None  # for display; None if the grants cover the tool
+    grants: list[GrantRecord]
+
+
 class Unclaimed(Stored):
     """An approved call that is known not to have run."""
 
@@ -222,6 +245,7 @@ class State:
         self.reservations = self._store("l", Reservation)
         self.counts = self._store("k", Count)
         self.denials = self._store("d", Denial)
+        self.grants = self._store("g", Grants)
         self.pending = self._store("w", PendingEvent)
         self.unclaimed = self._store("u", Unclaimed)
         self.earlier_policies = self._store("q", EarlierPolicy)

@@ -29,12 +29,13 @@ def sweep(state: State) -> None:
         state.buckets: _keep_bucket,
         state.halts: lambda state, policy, key: _is_live(key),
         state.tenancies: _keep_tenancy,
+        state.grants: _keep_grants,
         **dict.fromkeys(
             (state.pending, state.unclaimed, state.counts, state.spending), lambda *_: True
         ),
     }
     for store in dict.fromkeys((*keep_tests, *state.stores)):
-        is_brief = store in (state.ids.brief, state.denials)
+        is_brief = store in (state.ids.brief, state.denials, state.grants)
         lifetime = policy.brief_lifetime if is_brief else policy.lifetime
         keep = partial(keep_tests[store], state, policy) if store in keep_tests else None
         oldest = store.expire(confirmed - lifetime, state.now, keep)
@@ -55,6 +56,9 @@ def correct_times(state: State, correction: Correction) -> None:
                 for slot, bound in tallies.items():
                     for bucket in value.norms.get(slot, {}).values():
                         bound.norm.correct_times(move, bucket)
+            elif store is state.grants:
+                for grant in value.grants:
+                    grant.made = min(move(grant.made), grant.made)  # a grant is never extended
             elif store is state.spending:
                 for bucket in value.buckets:
                     SlidingWindow(None).correct_times(move, bucket)
@@ -124,6 +128,11 @@ def _keep_bucket(state: State, policy: CompiledPolicy, key: str) -> bool:
 def _keep_tenancy(state: State, policy: CompiledPolicy, key: str) -> bool:
     has_state = key + SEP in state.halts.values or state.conversations.get(key) is not None
     return has_state and (tenancy := state.tenancies.get(key)) is not None and bool(tenancy.legacy)
+
+
+def _keep_grants(state: State, policy: CompiledPolicy, key: str) -> bool:
+    row = state.grants.get(key)
+    return row is not None and any(grant.is_live(state.now) for grant in row.grants)
 
 
 def _is_live(key: str) -> bool:

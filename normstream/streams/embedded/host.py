@@ -158,6 +158,8 @@ class EmbeddedHost:
         self._transact(note)
 
     def statuses(self, probe: records.Probe) -> list[records.Status]:
+        if probe.grants:  # they end without a record, so a quiet log's time must be moved on
+            self.post(tick := records.Tick(), encode_record(tick))
         return [self._read(lambda: self._runner.engine.status(probe))]
 
     def close(self) -> None:

@@ -74,12 +74,11 @@ def partition_for(record: Record, partitions: int, otherwise: int = 0) -> int:
     """The one partition whose engine may be given this record."""
     if (key := record.conversation if type(record) is Event else key_of(record)) is not None:
         return hash_of(key) % partitions
-    if isinstance(record, records.Answer | records.Vote):
-        asker = partition_of(
-            record.approval if isinstance(record, records.Vote) else record.question
-        )
-        if asker is not None and asker < partitions:
-            return asker
+    match record:
+        case records.Answer(question=id) | records.Vote(approval=id) | records.Revoke(grant=id):
+            asker = partition_of(id)
+            if asker is not None and asker < partitions:
+                return asker
     return otherwise
 
 
