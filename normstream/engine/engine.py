@@ -10,7 +10,7 @@ from normstream.engine import aggregation, commit, control, idempotency
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.evaluation import Evaluation
 from normstream.engine.idempotency import for_tenant
-from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output
+from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output, is_same_attempt
 from normstream.engine.limits import ledger
 from normstream.engine.limits.judge_budget import spend
 from normstream.engine.pending import approvals, before_policy, grants
@@ -409,7 +409,7 @@ class Engine:
             idempotency.cancel(state, entry, request)
             return
         # A held call may also be cancelled by its latest watcher, who is waiting to run it.
-        is_runner = pending.purpose == "run" and pending.watchers[-1:] == [entry.caller]
-        if pending.purpose != "observe" and (id_record.owner == entry.caller or is_runner):
+        entitled = [id_record.owner, *(pending.watchers[-1:] if pending.purpose == "run" else ())]
+        if pending.purpose != "observe" and any(is_same_attempt(c, entry.caller) for c in entitled):
             self._resume(key, pending, idempotency.CANCELLED)
             idempotency.void(state, key, id_record, entry.caller)

@@ -2,7 +2,7 @@
 
 from normstream.engine import commit
 from normstream.engine.control import find_halt
-from normstream.engine.io import LogEntry
+from normstream.engine.io import LogEntry, is_same_attempt
 from normstream.engine.pending.queue import new_pending_event
 from normstream.engine.state import quotas, tenants
 from normstream.engine.state.partition_state import (
@@ -57,8 +57,11 @@ def is_same(event: Event, id_record: IdempotencyRecord, digest: str) -> bool:
 
 def is_void(entry: LogEntry, event: Event, id_record: IdempotencyRecord, digest: str) -> bool:
     """A cancelled event had no effect, so another caller may submit it as new."""
-    is_cancelled = id_record.verdict == "cancelled"
-    return is_cancelled and id_record.owner != entry.caller and is_same(event, id_record, digest)
+    return (
+        id_record.verdict == "cancelled"
+        and not is_same_attempt(id_record.owner, entry.caller)
+        and is_same(event, id_record, digest)
+    )
 
 
 def is_outdated(
@@ -167,7 +170,7 @@ def cancel(state: State, entry: LogEntry, request: Cancel) -> None:
                 return
             quotas.add_entries(state, id_record.holders, 1)
         void(state, key, id_record, entry.caller)
-    elif id_record.owner == entry.caller and id_record.verdict == "allow":
+    elif is_same_attempt(id_record.owner, entry.caller) and id_record.verdict == "allow":
         commit.refund(state, id_record, conversation, request.event)
         void(state, key, id_record, entry.caller)
 

@@ -34,6 +34,17 @@ class LogEntry(Struct, gc=False):
     authentic: bool = False  # the host has verified the signature
 
 
+def with_attempt(caller: str, attempt: str | None) -> str:
+    """A caller's id that also names the attempt that its request is a part of."""
+    return caller if attempt is None else f"{caller}#{attempt}"
+
+
+def is_same_attempt(caller: str | None, other: str | None) -> bool:
+    """Requests of one attempt may cancel each other, whichever process appended them."""
+    attempt = (caller or "").partition("#")[2]
+    return caller == other or (bool(attempt) and attempt == (other or "").partition("#")[2])
+
+
 class DecisionOutput(Struct, gc=False):
     """A decision for consumers. It is also the reply to `caller`, if there is one."""
 

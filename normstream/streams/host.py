@@ -17,6 +17,9 @@ from normstream.schemas.records import (
 )
 from normstream.streams.signing import Keyring
 
+# A record, its bytes, its purpose and the attempt that it is a part of.
+Submission = tuple[Record, bytes, Purpose, str | None]
+
 
 class Request(Future[Response]):
     """A future reply. It fails with Unavailable if the record can't be sent."""
@@ -43,9 +46,17 @@ class Host(Protocol):
         """Posted records that never reached the log."""
 
     def send(
-        self, record: Record, data: bytes, purpose: Purpose = "check", replay: str | None = None
+        self,
+        record: Record,
+        data: bytes,
+        purpose: Purpose = "check",
+        replay: str | None = None,
+        attempt: str | None = None,
     ) -> Response | Request:
-        """Appends a record, whose bytes are `data`. It never waits for a network."""
+        """Appends a record, whose bytes are `data`. It never waits for a network.
+
+        A later cancel that names the same `attempt`, from any process, counts as this caller's.
+        """
 
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
         """Like `send`, but nobody waits for the reply, and a failure is only counted."""

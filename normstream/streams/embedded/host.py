@@ -4,19 +4,19 @@ import atexit
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakSet
 
 from normstream.engine.aggregation import with_follow_ups
 from normstream.engine.compiled_policy import CompiledPolicy
-from normstream.engine.io import DecisionOutput, Output, Reply, route
+from normstream.engine.io import DecisionOutput, Output, Reply, route, with_attempt
 from normstream.schemas import records
-from normstream.schemas.decision import Purpose
+from normstream.schemas.decision import Decision, Purpose
 from normstream.schemas.errors import NormstreamError, PolicyError, Unavailable
 from normstream.schemas.event import Event, new_id
 from normstream.schemas.records import Question, Record, Response, Signed, Waiting
@@ -24,7 +24,7 @@ from normstream.schemas.wire import encode_record
 from normstream.streams.embedded.clock import SteadyClock
 from normstream.streams.embedded.publications import GATE, PolicyFile
 from normstream.streams.embedded.runner import MemoryRunner, Runner, SqliteRunner
-from normstream.streams.host import Request
+from normstream.streams.host import Request, Submission
 from normstream.streams.policy_source import refuse_budget_reset
 from normstream.streams.signing import Keyring
 from normstream.streams.telemetry.tracing import trace_decision
@@ -39,6 +39,13 @@ T = TypeVar("T")
 
 logger = logging.getLogger("normstream")
 _open_hosts: WeakSet["EmbeddedHost"] = WeakSet()
+
+
+class Unflushed(NamedTuple):
+    """A decision that its caller may act on only after `after_flush`."""
+
+    decision: Decision
+    caller: str
 
 
 class EmbeddedHost:
@@ -83,9 +90,16 @@ class EmbeddedHost:
         _open_hosts.add(self)
 
     def send(
-        self, record: Record, data: bytes, purpose: Purpose = "check", replay: str | None = None
+        self,
+        record: Record,
+        data: bytes,
+        purpose: Purpose = "check",
+        replay: str | None = None,
+        attempt: str | None = None,
     ) -> Response | Request:
         caller, failures = new_id(), self._failures
+        if attempt is not None:
+            caller = with_attempt(caller, attempt)
         with self._lock:
             if self._failures != failures:  # so that queued threads don't each time out in turn
                 raise Unavailable(self._failure)
@@ -103,6 +117,49 @@ class EmbeddedHost:
             self._deliver(outputs, durable=isinstance(record, Signed))
         # After a failed flush the caller gets the request, because its wait cancels the event.
         return request.result() if request.done() and not request.exception() else request
+
+    def send_all(self, batch: Sequence[Submission]) -> list[Decision | Unflushed | Request]:
+        """Like `send` for each unsigned record in turn, but in one transaction: all or none."""
+        replies: list[Decision | Unflushed | Request] = []
+        decided: list[DecisionOutput] = []
+        others: list[list[Output]] = []  # kept apart, since event ids repeat across conversations
+        runner = self._runner
+
+        def append_all() -> list[Output]:
+            for record, data, purpose, attempt in batch:
+                caller = new_id() if attempt is None else with_attempt(new_id(), attempt)
+                outputs = runner.append(record, data, purpose, caller, None, False)
+                if (
+                    len(outputs) == 1
+                    and type(only := outputs[0]) is DecisionOutput
+                    and only.caller is caller
+                ):
+                    decided.append(only)
+                    replies.append(
+                        Unflushed(only.decision, caller) if only.durable else only.decision
+                    )
+                else:
+                    self._follow_up(outputs)  # now, so that the next record sees what it led to
+                    others.append(outputs)
+                    replies.append(Request(caller))
+            return []
+
+        with self._lock:
+            self._commit(append_all)
+            if others or runner.foreign_outputs:
+                self._requests |= {each.caller: each for each in replies if type(each) is Request}
+                for outputs in others or [[]]:
+                    self._deliver(outputs)
+        for output in decided:
+            trace_decision(output)
+        return replies
+
+    def after_flush(self, waiter: Callable[[Unavailable | None], None]) -> None:
+        """Calls it, from another thread, once all that is committed is on disk or can't be."""
+        with self._lock:
+            self._runner.after_flush(
+                lambda error: waiter(Unavailable(_not_on_disk(self.path, error)) if error else None)
+            )
 
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
         failures = self._failures
@@ -229,16 +286,19 @@ class EmbeddedHost:
 
     def _transact(self, work: Callable[[], list[Output]]) -> None:
         with self._lock:
-            if self.is_closed:
-                raise Unavailable("the gate is closed")
-            try:
-                self._runner.begin()
-                outputs = work()
-                self._follow_up(outputs)
-                self._runner.commit()
-            except BaseException as error:
-                raise self._runner.abort(error) from None
-            self._deliver(outputs)
+            self._deliver(self._commit(work))
+
+    def _commit(self, work: Callable[[], list[Output]]) -> list[Output]:
+        if self.is_closed:
+            raise Unavailable("the gate is closed")
+        try:
+            self._runner.begin()
+            outputs = work()
+            self._follow_up(outputs)
+            self._runner.commit()
+        except BaseException as error:
+            raise self._runner.abort(error) from None
+        return outputs
 
     def _read(self, read: Callable[[], T]) -> T:
         with self._lock:

@@ -50,9 +50,14 @@ class KafkaHost:
         return self._refused + (self._started.lost if self._started else 0)
 
     def send(
-        self, record: Record, data: bytes, purpose: Purpose = "check", replay: str | None = None
+        self,
+        record: Record,
+        data: bytes,
+        purpose: Purpose = "check",
+        replay: str | None = None,
+        attempt: str | None = None,
     ) -> Response | Request:
-        return self._client().ask(record, data, purpose, replay)
+        return self._client().ask(record, data, purpose, replay, attempt=attempt)
 
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
         try:

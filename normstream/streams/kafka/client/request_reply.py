@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+from normstream.engine.io import with_attempt
 from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event, new_id
@@ -75,8 +76,9 @@ class RequestReplyClient:
         purpose: Purpose = "check",
         replay: str | None = None,
         place: tuple[str, int] | None = None,
+        attempt: str | None = None,
     ) -> Request:
-        request = Request(f"{self._name}{next(self._numbers)}")
+        request = Request(with_attempt(f"{self._name}{next(self._numbers)}", attempt))
         is_intent = isinstance(record, Event) and record.kind in ("tool_call", "message")
         # A replay's records must stay in order, and results are facts that can't be held back.
         conversation = key_of(record) if is_intent and replay is None else None
