@@ -87,7 +87,7 @@ def search(
         if fits and all(test(line) for test in tests):
             if line.kind in KINDS and not entry.rejected:
                 waiting[line.log_partition, line.log_offset] = (line, [])
-            elif line.kind == "vote" and is_approver and not (rule or verdict):
+            elif line.kind in ("vote", "revoke") and is_approver and not (rule or verdict):
                 if is_approver(decode(line.record)["by"].casefold()):
                     yield _hit(line, [])
             elif is_wanted([]):

@@ -9,6 +9,7 @@ from normstream.policy.dialects.enforra import EnforraDecision
 from normstream.policy.document import Document
 from normstream.schemas.decision import Verdict
 from normstream.schemas.event import Name, PlainObject, Usage
+from normstream.schemas.policy import GrantScope
 from normstream.schemas.settings import Duration, OneOrMore, Settings, Text
 
 _VERBS = ("call", "message", "result", "advance", "approve", "deny")
@@ -19,7 +20,7 @@ _KEYS = {
     "message": {*_EVENT_KEYS, "to", "cites", "repeat", "expect"},
     "result": {*_EVENT_KEYS, "of", "error", "expect"} - {"agent", "conversation"},
     "advance": set(),
-    "approve": {"of", "expect"},
+    "approve": {"of", "grant", "lasts", "expect"},
     "deny": {"of", "expect"},
 }
 
@@ -50,6 +51,8 @@ class CaseStep(Settings):
     to: Name | None = None
     args: PlainObject | None = None
     of: Name | None = None
+    grant: GrantScope | None = None
+    lasts: Duration | None = None
     error: Text | None = None
     cites: OneOrMore[Name] | None = None
     context: PlainObject = Field(default_factory=dict)

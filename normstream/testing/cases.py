@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from normstream.engine.compiled_policy import CompiledPolicy
@@ -142,8 +143,10 @@ class _CaseRun:
             held = self._earlier(
                 step.of, [d for d in scenario.decisions if d.approval], "held event"
             )
-            answer = scenario.approve if step.approve else scenario.deny
-            return answer(held, by=step.approve or step.deny or "")
+            if step.approve is None:
+                return scenario.deny(held, by=step.deny or "")
+            lasts = timedelta(seconds=step.lasts) if step.lasts else None
+            return scenario.approve(held, step.approve, grant=step.grant, lasts=lasts)
         named = {"id", "conversation", "cites", "usage", "tenant"}
         fields = step.model_dump(include=named, exclude_none=True)
         if step.context or (case.context and step.verb != "result"):  # a result has its call's

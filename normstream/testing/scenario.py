@@ -13,6 +13,7 @@ from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.pending.queue import NOTIFY
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event
+from normstream.schemas.policy import GrantScope
 from normstream.schemas.settings import parse_duration
 from normstream.streams.embedded.host import EmbeddedHost
 from normstream.streams.policy_source import PolicySource, open_policy
@@ -74,9 +75,16 @@ class Scenario:
             kind="tool_result", reply_to=made.id, content=content, error=error, **known | fields
         )
 
-    def approve(self, held: Decision, by: str = "approver") -> Decision:
+    def approve(
+        self,
+        held: Decision,
+        by: str = "approver",
+        *,
+        grant: GrantScope | None = None,
+        lasts: str | timedelta | None = None,
+    ) -> Decision:
         """The decision after this person approves: still pending, if more must."""
-        self.operator.approve(held.approval or "", by=by)
+        self.operator.approve(held.approval or "", by=by, grant=grant, lasts=lasts)
         return self.latest(held)
 
     def deny(self, held: Decision, by: str = "approver") -> Decision:

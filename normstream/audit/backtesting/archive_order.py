@@ -27,6 +27,7 @@ class RecordedFinding(msgspec.Struct, gc=False):
 class RecordedSignoff(msgspec.Struct, gc=False):
     by: str
     approve: bool
+    grant: str | None = None
 
 
 class RecordedDecision(msgspec.Struct, gc=False):

@@ -163,7 +163,7 @@ class Backtester:
             change = decode(line.record)["change"]
             if change["do"] != "policy":
                 self._apply(engine, records.Control(number=engine.control + 1, change=change))
-        elif line.kind in ("vote", "claim", "cancel", "watch"):
+        elif line.kind in ("vote", "revoke", "claim", "cancel", "watch"):
             try:
                 record = read_record(line.record.encode(), "")[0]
             except InvalidRecord:
@@ -171,6 +171,9 @@ class Backtester:
             if isinstance(record, records.Claim):
                 record = record.model_copy(update={"digest": None})  # the event is redacted
             self._apply(engine, record)
+            if isinstance(record, records.Vote) and record.grant:
+                # If this policy permits no such grant, the person's answer still counts.
+                self._apply(engine, record.model_copy(update={"grant": None}))
 
     def _recorded_reply(self, case: Case, line: Line, plain: dict[str, Any]) -> None:
         # The ledger is asked again, but at the moments when it was asked, so that races repeat.

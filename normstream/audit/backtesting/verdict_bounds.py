@@ -68,7 +68,7 @@ class VerdictBounds:
             return _ALLOWED[flags.changed]
         found = self._range(case, old, flags)
         low, high = found.low, max(found.low, found.high)
-        if case.held is not None:
+        if case.held is not None or new.signoffs:  # people have answered, now or by a grant
             unmet = APPROVE if new.verdict == "pending" else 0
             low, high = (rank if rank >= BLOCK else unmet for rank in (low, high))
         verdict: Verdict | None = verdict_of(low) if verdict_of(low) == verdict_of(high) else None

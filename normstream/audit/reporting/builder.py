@@ -20,6 +20,8 @@ from normstream.audit.reporting.call_join import CallJoin
 from normstream.audit.reporting.csv import FINDING_COLUMNS, Tables, Write
 from normstream.audit.verification import Verification
 from normstream.schemas.event import KINDS
+from normstream.schemas.json_values import decode
+from normstream.schemas.settings import show_duration
 from normstream.sinks.archive.lines import ERASED, UNREADABLE, Line, iso
 from normstream.sinks.archive.reader import Archive
 
@@ -49,6 +51,7 @@ class Report(msgspec.Struct):
     backing: dict[str, Matrix] = {}  # by tenant
     approvals: dict[str, Counts] = {}  # by rule, then by how they ended
     approval_seconds: Counts = {}  # how many answers took this long, to two digits
+    grants: Counts = {}  # how many were made and revoked
     calls: Counts = {}
     left_out: Counts = {}
     examples: dict[str, list[dict[str, Any]]] = {}
@@ -125,6 +128,8 @@ class _ReportBuilder:
             self._leave_out(line, "forged")
         elif line.kind in (UNREADABLE, ERASED):
             self._leave_out(line, line.kind)
+        elif line.kind in ("vote", "revoke") and not entry.rejected and self._is_wanted(line):
+            self._grant(line)
         elif line.kind == "control":
             self._backing.add_control(line)
         for decided in entry.decisions:
@@ -184,6 +189,9 @@ class _ReportBuilder:
             return
         if waiting.held_since is not None and self._is_wanted(line):
             self._answered(waiting, decided.epoch - waiting.held_since, decision)
+        elif decision.signoffs and decision.verdict == "allow" and self._is_wanted(line):
+            holder = next((f.rule for f in stoppers if not f.observed), "")
+            _add(self._report.approvals.setdefault(holder, {}), "granted")
         detail = ""
         if decision.verdict != "allow":
             held = decision.verdict == "pending"
@@ -246,11 +254,26 @@ class _ReportBuilder:
             or not decision.signoffs
         ):
             ending = "withdrawn"
+        elif all(signoff.grant for signoff in decision.signoffs):
+            ending = "granted"
         else:
             ending = "approved"
         _add(self._report.approvals.setdefault(waiting.holder, {}), ending)
         if ending in ("approved", "denied"):
             _add(self._report.approval_seconds, str(float(f"{seconds:.2g}")))
+
+    def _grant(self, line: Line) -> None:
+        record = decode(line.record)
+        if not (grant := record.get("grant")):
+            return
+        if line.kind == "revoke":
+            what = f"revoked {grant}"
+        else:
+            lasts = f" for {show_duration(record['lasts'])}" if "lasts" in record else ""
+            what = f"granted the same {grant}{lasts}, with request {record['approval']}"
+        _add(self._report.grants, "revoked" if line.kind == "revoke" else "made")
+        said = {"time": line.time, "by": record["by"], "what": what, "note": record["note"]}
+        self._example("grants", said)
 
     def _example(self, topic: str, row: dict[str, Any]) -> None:
         rows = self._report.examples.setdefault(topic, [])

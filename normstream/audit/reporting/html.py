@@ -24,7 +24,7 @@ _MOST_MATRICES, _MOST_AGENTS = 5, 40
 _TONES = ("halt", "block", "approve", "escalate", "warn", "log", "would")
 _STEPS = {19: ("second", 1), 16: ("minute", 60), 13: ("hour", 3600), 10: ("day", 86400)}
 _WAITS = ((10, "10 s"), (60, "1 min"), (600, "10 min"), (3600, "1 h"), (86400, "1 day"))
-_ENDINGS = ("approved", "denied", "expired", "withdrawn", "open")
+_ENDINGS = ("approved", "granted", "denied", "expired", "withdrawn", "open")
 
 
 class Html(str):
@@ -69,6 +69,7 @@ def render(report: Report) -> str:
         *_dynamics(report),
         *_backing(report.backing),
         *_approvals(report),
+        *_grants(report),
         *(_backtest(report.backtest) if report.backtest else ()),
     )
     style = Html(files(__package__).joinpath("page.css").read_text(encoding="utf-8"))
@@ -263,7 +264,7 @@ def _left_to_json(count: int, what: str) -> list[Html]:
 def _examples(
     title: str, rows: Sequence[Mapping[str, Any]], total: int, columns: Sequence[str], file: str
 ) -> list[Html]:
-    if any(row["tenant"] for row in rows[:5]):
+    if any(row.get("tenant") for row in rows[:5]):
         columns = [columns[0], "tenant", *columns[1:]]
     shown = [[_show_time(r[c]) if c == "time" else r[c] for c in columns] for r in rows[:5]]
     part = f"first {len(shown)} of {total:,}; all are in {file}" if total > len(shown) else total
@@ -295,6 +296,13 @@ def _approvals(report: Report) -> list[Html]:
         title = f"Time to an answer: median {at(0.5)}, 95th percentile {at(0.95)}, longest {at(1)}"
         parts.append(_bars(title, waits, ranked=False))
     return parts
+
+
+def _grants(report: Report) -> list[Html]:
+    if not (rows := report.examples.get("grants")):
+        return []
+    columns, rest = ("time", "by", "what", "note"), "the archive, as votes and revokes"
+    return _examples("grants", rows, sum(report.grants.values()), columns, rest)
 
 
 def _backtest(tested: Backtest) -> list[Html]:

@@ -21,7 +21,17 @@ from normstream.schemas.json_values import encode
 from normstream.streams.signing import KEY_VARIABLE, Keyring
 from normstream.streams.target import Target
 
-_OTHER_KINDS = ("vote", "control", "answer", "run", "claim", "cancel", "unreadable", "erased")
+_OTHER_KINDS = (
+    "vote",
+    "revoke",
+    "control",
+    "answer",
+    "run",
+    "claim",
+    "cancel",
+    "unreadable",
+    "erased",
+)
 
 
 @click.group(commands=audit_jobs.COMMANDS)

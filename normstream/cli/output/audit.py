@@ -93,4 +93,5 @@ def hit(found: Hit) -> Iterator[str]:
         yield f"    {finding['rule']} ({action}): {finding['reason']}"
     for signoff in last.get("signoffs", ()):
         said = f"{'approved' if signoff['approve'] else 'denied'} by {signoff['by']}"
+        said += f", under the grant {signoff['grant']}" if signoff.get("grant") else ""
         yield "    " + ": ".join(filter(None, (said, signoff.get("note"))))

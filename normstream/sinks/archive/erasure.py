@@ -15,7 +15,7 @@ from normstream.sinks.redaction import Redactor
 
 Position = tuple[int, int | None]  # a partition and an offset among its events
 Conversation = tuple[str, str]  # a tenant, or "" for none, and an id
-_ABOUT_A_QUESTION = ("answer", "vote", "reserve", "release")
+_ABOUT_A_QUESTION = ("answer", "vote", "revoke", "reserve", "release")
 
 
 class Erasure:
@@ -149,7 +149,8 @@ def _event_position(line: Line) -> Position | None:
     if line.kind in _ABOUT_A_QUESTION:
         record = decode(line.record)
         # A question's id starts with its event's partition and offset.
-        place = (record.get("question") or record.get("approval") or "").split("-")[:2]
+        about = record.get("question") or record.get("approval") or record.get("grant")
+        place = (about or "").split("-")[:2]
         numbers = [int(part) for part in place if part.isdecimal()]
         return (numbers[0], numbers[1]) if len(numbers) == 2 else None
     offsets = {DECISION: line.event_offset, REJECTION: line.decided_at}
