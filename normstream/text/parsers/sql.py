@@ -1,0 +1,69 @@
+"""SQL parser: the parts of each statement that a condition can test."""
+
+import re
+from fnmatch import translate
+
+from normstream.text.parsers import Parts, PartTest, Place
+from normstream.text.parsers.sql_statements import Statement, read_statements
+from normstream.text.unknown import Unknown
+
+_DEFAULT_SCHEMAS = ("public", "dbo", "main")
+_OTHER_TABLES = Unknown("the statement may use tables that it does not name")
+
+
+def parse(
+    text: str, place: Place, dialect: str | None = None, pure_functions: tuple[str, ...] = ()
+) -> list[Parts] | Unknown:
+    try:
+        statements = read_statements(text, dialect)
+    except ValueError as error:
+        return Unknown(f"the SQL can't be read, since {error}")
+    return [
+        {
+            "kind": statement.kind,
+            "read_only": _is_read_only(statement, pure_functions),
+            "all_rows": statement.all_rows,
+            "tables": [*statement.tables, *[_OTHER_TABLES] * statement.hides_tables],
+        }
+        for statement in statements
+    ]
+
+
+def tables(names: tuple[str, ...], lets_through: bool) -> PartTest:
+    """Whether the statement's tables fit the globs: all to let it through, and any to stop it."""
+    patterns = [[re.compile(translate(part)) for part in name.lower().split(".")] for name in names]
+
+    def listed(table: str | Unknown) -> bool | Unknown:
+        if isinstance(table, Unknown):
+            return table
+        parts = table.split(".")
+        result: bool | Unknown = False
+        for pattern in patterns:
+            if all(map(re.Pattern.match, reversed(pattern), reversed(parts))):
+                extra = parts[: -len(pattern)]
+                # A bare name stops that table in any schema, but permits it only in the usual one.
+                is_usual = not extra or (len(parts) == 2 and extra[0] in _DEFAULT_SCHEMAS)
+                if len(parts) >= len(pattern) and (is_usual or not lets_through):
+                    return True
+                result = Unknown(f"the database decides which table '{table[:80]}' is")
+        return result
+
+    def test(statement: Parts) -> bool | Unknown:
+        result: bool | Unknown = lets_through
+        for truth in map(listed, statement["tables"]):
+            if truth is (not lets_through):
+                return truth
+            if result is lets_through:
+                result = truth
+        return result
+
+    return test
+
+
+def _is_read_only(statement: Statement, pure_functions: tuple[str, ...]) -> bool | Unknown:
+    if statement.writes:
+        return False
+    for name in statement.unknown_functions:
+        if name not in pure_functions:
+            return Unknown(f"only the database knows what {name[:80]}() does")
+    return True
