@@ -11,7 +11,7 @@ from normstream.engine.state.partition_state import SEP, IdempotencyRecord, Stat
 from normstream.evaluators.norm import State as NormState
 from normstream.evaluators.rules.fields import Unknown, repeats_a_key
 from normstream.evaluators.rules.matcher import LOOKED_UP
-from normstream.evaluators.step import Call, Step, Unevaluable
+from normstream.evaluators.step import RECORDED_TIME, Call, Step, Unevaluable
 from normstream.schemas.event import Event
 from normstream.schemas.records import Release
 
@@ -23,6 +23,9 @@ def step_of(state: State, policy: CompiledPolicy, event: Event, conversation: st
         if made is not None and made.tool is not None:
             call = Call(event.reply_to, made.tool, made.args)
     step = Step(event, state.now, policy.roles.get(event.agent), call)
+    # A live event's own time is only its sender's word. Only a replay's key has a prefix.
+    if event.time is not None and not conversation.startswith(SEP):
+        step.memo[RECORDED_TIME] = event.time.timestamp()
     if policy.lookups:
         step.lookup = partial(_look_up, state, policy, conversation)
     return step

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from normstream.evaluators.registry import BUILT_IN, find_norm
-from normstream.schemas.conditions import OPERATORS, ORDERINGS, TYPE_NAMES
+from normstream.schemas.calendar import TIME, TIME_PARTS
+from normstream.schemas.conditions import AFFIXES, LENGTHS, OPERATORS, ORDERINGS, TYPE_NAMES
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import FLAT_ROOTS, NESTED_ROOTS
 from normstream.schemas.policy import Policy
@@ -75,18 +76,40 @@ def _conditions() -> dict[str, Any]:
     tests |= {"exists": {"type": "boolean"}, "matches": {"type": "string"}}
     tests["type"] = {"enum": sorted(set(TYPE_NAMES.values()))}
     tests |= {name: {"$ref": f"#/$defs/{name.title()}Condition"} for name in PARSERS}
+    texts = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}, field]}
+    tests |= dict.fromkeys(AFFIXES, texts) | {"ignore_case": {"type": "boolean"}}
+    tests["length"] = {
+        "type": ["integer", "object"],
+        "properties": {name: {"anyOf": [{"type": "integer"}, field]} for name in LENGTHS.values()},
+        "additionalProperties": False,
+    }
+    time = {
+        "type": "object",
+        "required": ["zone"],
+        "minProperties": 2,
+        "properties": {"zone": {"type": "string", "description": "Such as Europe/Stockholm."}}
+        | {
+            name: {"anyOf": [_TESTS, {"type": "array"}], "description": part.example}
+            for name, part in TIME_PARTS.items()
+        },
+        "additionalProperties": False,
+    }
     definitions = {
         "Tests": {
             "type": ["object", "string", "number", "boolean"],
             "properties": tests,
             "additionalProperties": False,
         },
-        "Condition": _condition(_CONDITION, NESTED_ROOTS + FLAT_ROOTS, {}),
+        "Condition": _condition(_CONDITION, NESTED_ROOTS + FLAT_ROOTS, {TIME: time}),
     }
-    texts = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}, field]}
     for name, parser in PARSERS.items():
         parts = parser.parts + parser.lists
         keys = dict.fromkeys(parts, _TESTS) | dict.fromkeys(parser.tests, texts)
+        for key, choices in parser.settings.items():
+            keys[key] = {"enum": list(choices)} if choices else texts
+        for key, values in parser.values.items():
+            if isinstance(values, tuple):
+                keys[key] = {"anyOf": [{"enum": list(values)}, {"type": "object"}]}
         definitions[f"{name.title()}Condition"] = _condition(tests[name], parts, keys)
     return definitions
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from normstream.schemas.event import Event, as_text
 from normstream.text.decoding import parse_json
 
+RECORDED_TIME = "#recorded"  # in the memo of a replayed event that has a time
 _UNPARSED = object()
 _NO_ANSWERS: Mapping[str, Any] = MappingProxyType({})
 
@@ -50,6 +51,12 @@ class Step:
         self.answers: Mapping[str, tuple[Any, str | None]] = _NO_ANSWERS  # key: (value, error)
         self.lookup: Callable[[str, Step], Any] | None = None
         self._data: Any = _UNPARSED
+
+    @property
+    def moment(self) -> float:
+        """The time that calendars go by: log time, or in a replay the time that was recorded."""
+        recorded: float = self.memo.get(RECORDED_TIME, self.now)
+        return recorded
 
     @property
     def text(self) -> str:

@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 from pydantic_core import PydanticCustomError
 
+from normstream.schemas.calendar import CLOCK, TIME, TIME_PARTS, zone_named
 from normstream.schemas.errors import Location, suggest
 from normstream.schemas.json_values import to_plain
 from normstream.schemas.parsers import PARSERS
@@ -17,7 +18,10 @@ from normstream.schemas.paths import PART, Path, parse_part, parse_path
 from normstream.schemas.regex import compile_regex
 
 ORDERINGS = ("gt", "gte", "lt", "lte")
-OPERATORS = ("eq", "ne", *ORDERINGS, "in", "not_in", "contains", "not_contains")
+AFFIXES = ("starts_with", "ends_with")
+OPERATORS = ("eq", "ne", *ORDERINGS, "in", "not_in", "contains", "not_contains", *AFFIXES)
+# `length: {gt: 5}` is kept as the test "length gt".
+LENGTHS = {f"length {name}": name for name in ("eq", "ne", *ORDERINGS)}
 OPERATORS_WITHOUT_FIELD = ("exists", "matches", "type")
 TYPE_NAMES: dict[type, str] = {
     str: "string",
@@ -43,21 +47,25 @@ class Comparison:
 
     path: Path
     tests: tuple[tuple[str, Any], ...]
+    ignore_case: bool = False
 
 
 @dataclass(frozen=True)
 class Group:
     joiner: Literal["all", "any", "not"]
     parts: tuple["Group | Comparison", ...]
+    settings: tuple[tuple[str, Any], ...] = ()  # for a parser, such as the dialect of SQL
 
 
 Node = Group | Comparison
 
 
-def sort_key(text: str) -> datetime | str | None:
+def sort_key(text: str) -> datetime | timedelta | str | None:
     """The key that orders text. None for non-dates with digits, as '900' > '1000' as text."""
     if not _DIGIT.search(text):
         return text
+    if CLOCK.fullmatch(text):
+        return timedelta(hours=int(text[:2]), minutes=int(text[3:]))
     try:
         time = datetime.fromisoformat(text) if _ISO_DATE.match(text) else None
     except ValueError:
@@ -108,37 +116,135 @@ def _parse_entry(key: str, value: object, at: Location, parser: str | None) -> N
             raise _mistake(at, f"'{key}' takes a list of one or more conditions")
         parts = tuple(parse_condition(part, (*at, i), parser) for i, part in enumerate(value))
         return Group("all" if key == "all" else "any", parts)
+    if key == TIME and not parser:
+        return _parse_time(value, at)
+    if parser and key in PARSERS[parser].settings:
+        raise _mistake(at, f"put '{key}' directly inside '{parser}', beside the tests")
     if parser and key in PARSERS[parser].tests:
         return Comparison(Path("it", PART, (parser,)), ((key, _parse_texts(key, value, at)),))
-    if value is None or value == {} or isinstance(value, list):
-        raise _mistake(at, "give a value or a test, such as {in: [a, b]} or {exists: true}")
-    tests = value if isinstance(value, dict) else {"eq": value}
     try:
         path = parse_part(str(key), parser) if parser else parse_path(str(key))
     except ValueError as error:
         raise _mistake(at, str(error)) from None
-    parsed = []
+    comparison = _parse_comparison(path, value, at, parser)
+    if parser:
+        _check_part(comparison, parser, at)
+    return comparison
+
+
+def _parse_comparison(path: Path, value: object, at: Location, parser: str | None) -> Comparison:
+    if value is None or value == {} or isinstance(value, list):
+        raise _mistake(at, "give a value or a test, such as {in: [a, b]} or {exists: true}")
+    tests = dict(value) if isinstance(value, dict) else {"eq": value}
+    ignore_case = tests.pop("ignore_case", False)
+    if not tests or (ignore_case is not False and not _can_ignore_case(ignore_case, tests)):
+        raise _mistake(at, "write 'ignore_case: true' beside a test of text, such as 'eq'")
+    parsed: list[tuple[str, Any]] = []
     for operator, operand in tests.items():
         if (
             parser
             and path.keys[-1] in PARSERS[parser].lists
             and not _fits_a_list(operator, operand)
         ):
-            raise _mistake(at, f"'{key}' is a list; test each element with {key}[*]")
+            raise _mistake(at, f"'{path.text}' is a list; test each element with {path.text}[*]")
         if operator in PARSERS:
-            parsed.append((operator, parse_condition(operand, (*at, operator), operator)))
+            parsed.append((operator, _parse_parser_test(operator, operand, (*at, operator))))
+            continue
+        if operator == "length":
+            parsed += _parse_length(path, operand, (*at, operator))
             continue
         try:
             parsed.append((operator, _parse_operand(operator, operand)))
         except ValueError as error:
             raise _mistake((*at, operator), str(error)) from None
-    return Comparison(path, tuple(parsed))
+    return Comparison(path, tuple(parsed), ignore_case)
+
+
+def _can_ignore_case(flag: object, tests: dict[str, Any]) -> bool:
+    return flag is True and not {*OPERATORS, "matches"}.difference(ORDERINGS).isdisjoint(tests)
+
+
+def _parse_length(path: Path, spec: object, at: Location) -> list[tuple[str, Any]]:
+    tests = _parse_comparison(path, spec, at, None).tests
+    for name, bound in tests:
+        is_count = isinstance(bound, Path) or (type(bound) is int and bound >= 0)
+        if f"length {name}" not in LENGTHS or not is_count:
+            raise _mistake(at, "'length' takes a whole number, or bounds such as {lte: 100}")
+    return [(f"length {name}", bound) for name, bound in tests]
+
+
+def _parse_parser_test(parser: str, spec: object, at: Location) -> Node:
+    known = PARSERS[parser].settings
+    if not isinstance(spec, dict) or known.keys().isdisjoint(spec):
+        return parse_condition(spec, at, parser)
+    settings: list[tuple[str, Any]] = []
+    for name in filter(spec.__contains__, known):
+        value, choices = spec[name], known[name]
+        if choices is not None and value not in choices:
+            raise _mistake((*at, name), f"unknown {name} {value!r}; {suggest(value, choices)}")
+        if choices is None:
+            if isinstance(names := _parse_texts(name, value, (*at, name)), Path):
+                raise _mistake((*at, name), f"'{name}' takes a list of names")
+            value = tuple(each.lower() for each in names)
+        settings.append((name, value))
+    tests = parse_condition({key: spec[key] for key in spec if key not in known}, at, parser)
+    group = tests if isinstance(tests, Group) else Group("all", (tests,))
+    return replace(group, settings=tuple(settings))
+
+
+def _literals(comparison: Comparison) -> Iterator[tuple[str, Any]]:
+    """Each value that the field itself is compared with, and the name of the test."""
+    for name, operand in comparison.tests:
+        if name in OPERATORS and isinstance(operand, list | str | int | float):
+            yield from ((name, each) for each in (operand if type(operand) is list else [operand]))
+
+
+def _check_part(comparison: Comparison, parser: str, at: Location) -> None:
+    """A test that can never hold would silently switch its rule off."""
+    part, known = str(comparison.path.keys[1]), PARSERS[parser]
+    values = known.values.get(part)
+    for _, value in _literals(comparison):
+        if isinstance(values, tuple) and value not in values:
+            raise _mistake(at, f"unknown {part} {value!r}; {suggest(value, values)}")
+        if isinstance(values, type) and type(value) is not values:
+            raise _mistake(at, f"'{part}' is a {TYPE_NAMES[values]}, and {value!r} is not")
+        if part in known.lower_case and not (value.isascii() and value == value.lower()):
+            raise _mistake(at, f"'{part}' is read as lower-case ASCII, and {value!r} is not that")
+
+
+def _parse_time(spec: object, at: Location) -> Node:
+    if not isinstance(spec, dict) or not isinstance(zone := spec.get("zone"), str) or len(spec) < 2:
+        raise _mistake(at, "'time' takes a zone and tests, such as {zone: UTC, hour: {lt: 17}}")
+    try:
+        zone_named(zone)
+    except ValueError as error:
+        raise _mistake((*at, "zone"), str(error)) from None
+    parts = [_parse_time_part(zone, key, spec[key], (*at, key)) for key in spec if key != "zone"]
+    return parts[0] if len(parts) == 1 else Group("all", tuple(parts))
+
+
+def _parse_time_part(zone: str, name: str, spec: object, at: Location) -> Comparison:
+    if (part := TIME_PARTS.get(name)) is None:
+        raise _mistake(at, f"the time has no part '{name}'; {suggest(name, TIME_PARTS)}")
+    path = Path(f"the {name} in {zone}", TIME, (zone, name))
+    comparison = _parse_comparison(path, {"in": spec} if type(spec) is list else spec, at, None)
+    usable = ("eq", "ne", "in", "not_in", *(ORDERINGS if part.is_ordered else ()))
+    if any(test not in usable for test, _ in comparison.tests):
+        raise _mistake(at, f"'{name}' takes a value, a list, or the tests {', '.join(usable)}")
+    bounds = {}
+    for test, value in _literals(comparison):
+        if not part.accepts(value):
+            raise _mistake(at, f"{value!r} is not a value of '{name}'; write {part.example}")
+        bounds[test[:2]] = value
+    if "gt" in bounds and "lt" in bounds and bounds["gt"] > bounds["lt"]:
+        raise _mistake(at, "this range is empty; to wrap around, put 'not' before the other range")
+    return comparison
 
 
 def _fits_a_list(operator: str, operand: object) -> bool:
     if operator in ("eq", "ne"):
         return isinstance(operand, list | dict)
-    return operator not in (*PARSERS, *ORDERINGS, "in", "not_in", "matches")
+    return operator not in (*PARSERS, *ORDERINGS, *AFFIXES, "in", "not_in", "matches")
 
 
 def _parse_texts(name: str, value: object, at: Location) -> list[str] | Path:
@@ -155,7 +261,8 @@ def _parse_texts(name: str, value: object, at: Location) -> list[str] | Path:
 
 def _parse_operand(operator: str, operand: object) -> Any:
     if operator not in OPERATORS + OPERATORS_WITHOUT_FIELD:
-        hint = suggest(operator, (*OPERATORS, *OPERATORS_WITHOUT_FIELD, *PARSERS))
+        others = (*OPERATORS_WITHOUT_FIELD, *PARSERS, "length", "ignore_case")
+        hint = suggest(operator, (*OPERATORS, *others))
         raise ValueError(f"unknown operator '{operator}'; {hint}")
     if isinstance(operand, dict) and operator in OPERATORS:
         if list(operand) == ["field"]:
@@ -175,13 +282,19 @@ def _parse_operand(operator: str, operand: object) -> Any:
 
 def _check_literal(operator: str, value: object) -> None:
     if operator in ORDERINGS:
-        if type(value) not in (int, float) and not (type(value) is str and sort_key(value)):
+        if type(value) not in (int, float) and (
+            type(value) is not str or sort_key(value) in (None, "")
+        ):
             raise ValueError(
                 f"{value!r} cannot be ordered; write a number with no quotes, no unit and no "
                 "thousands separator, or a date as YYYY-MM-DD"
             )
     elif operator in ("in", "not_in") and not isinstance(value, list):
         raise ValueError(f"'{operator}' takes a list; write [{value}]")
+    elif operator in AFFIXES:
+        texts = value if isinstance(value, list) else [value]
+        if not texts or not all(isinstance(text, str) and text for text in texts):
+            raise ValueError(f"'{operator}' takes text or a list of texts; put a number in quotes")
     elif operator == "exists" and not isinstance(value, bool):
         raise ValueError("'exists' takes true or false")
     elif operator == "type" and value not in TYPE_NAMES.values():

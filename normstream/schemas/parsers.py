@@ -11,7 +11,18 @@ class Parser(NamedTuple):
     lists: tuple[str, ...] = ()  # the parts that are lists
     tests: Mapping[str, str] = {}  # its own tests, which take one text or several, and their words
     needs_place: bool = False  # whether it reads `context.cwd` and `context.home`
+    # What a part can be, as its values or its type. A test against anything else is a mistake.
+    values: Mapping[str, tuple[str, ...] | type] = {}
+    lower_case: tuple[str, ...] = ()  # the parts that never have a capital letter
+    # Keys that say how to read the text: the choices of each, or None for a list of names.
+    settings: Mapping[str, tuple[str, ...] | None] = {}
 
+
+_SQL_KINDS = (
+    *("select", "insert", "update", "delete", "merge", "truncate", "create", "alter", "drop"),
+    *("grant", "revoke", "copy", "set", "show", "transaction"),
+)
+_SQL_DIALECTS = ("bigquery", "duckdb", "mysql", "oracle", "postgres", "snowflake", "sqlite", "tsql")
 
 PARSERS = {
     "shell": Parser(
@@ -30,6 +41,20 @@ PARSERS = {
         tests={"inside": "is inside", "glob": "fits"},
         needs_place=True,
     ),
-    "url": Parser("urls", "a URL", parts=("scheme", "host", "port", "path")),
-    "sql": Parser("sql", "a statement", parts=("kind", "read_only"), lists=("tables",)),
+    "url": Parser(
+        "urls",
+        "a URL",
+        parts=("scheme", "host", "port", "path", "private"),
+        tests={"domain": "is in the domain", "network": "is in the network"},
+        values={"scheme": str, "host": str, "port": int, "path": str, "private": bool},
+        lower_case=("scheme", "host"),
+    ),
+    "sql": Parser(
+        "sql",
+        "a statement",
+        parts=("kind", "read_only", "all_rows"),
+        tests={"tables": "uses the tables"},
+        values={"kind": _SQL_KINDS, "read_only": bool, "all_rows": bool},
+        settings={"dialect": _SQL_DIALECTS, "pure_functions": None},
+    ),
 }

@@ -14,9 +14,18 @@ from typing import Any, Protocol
 from normstream.evaluators.reasons import hidden_value
 from normstream.evaluators.rules.fields import Unknown, describe_type, reader
 from normstream.evaluators.rules.json_text import spellings
-from normstream.evaluators.rules.parsed import compile_own_test, compile_parsed
+from normstream.evaluators.rules.parsed import compile_own_test, compile_parsed, settings_of
+from normstream.evaluators.rules.text_tests import affix_test, fold_case
 from normstream.evaluators.step import Step
-from normstream.schemas.conditions import ORDERINGS, TYPE_NAMES, Comparison, Group, Node, sort_key
+from normstream.schemas.conditions import (
+    LENGTHS,
+    ORDERINGS,
+    TYPE_NAMES,
+    Comparison,
+    Group,
+    Node,
+    sort_key,
+)
 from normstream.schemas.event import as_text
 from normstream.schemas.json_values import encode
 from normstream.schemas.parsers import PARSERS
@@ -74,7 +83,7 @@ def combine(truths: Iterable[Truth], settles: bool) -> Truth:
 def describe_condition(node: Node) -> str:
     if isinstance(node, Comparison):
         tests = (_describe_test(node.path, name, operand) for name, operand in node.tests)
-        return f"{node.path.text} {' and '.join(tests)}"
+        return f"{node.path.text} {' and '.join(tests)}{', in any case' * node.ignore_case}"
     parts = [describe_condition(part) for part in node.parts]
     if node.joiner == "not":
         return f"not ({parts[0]})"
@@ -85,7 +94,7 @@ def describe_condition(node: Node) -> str:
 
 def _compile_comparison(node: Comparison, every: bool) -> Test:
     read = reader(node.path)
-    tests = [_compile_test(node.path, name, operand, every) for name, operand in node.tests]
+    tests = [_compile_test(node, name, operand, every) for name, operand in node.tests]
 
     def test_all(value: Any, step: Step) -> Truth:
         return combine((test(value, step) for test in tests), False)
@@ -94,7 +103,12 @@ def _compile_comparison(node: Comparison, every: bool) -> Test:
     if node.path.fans_out:
         return lambda step: combine((test_value(item, step) for item in read(step)), not every)
     name, operand = node.tests[0]
-    if len(tests) == 1 and name in _DIRECT and type(operand) in _ALIKE[name]:
+    if (
+        len(tests) == 1
+        and name in _DIRECT
+        and type(operand) in _ALIKE[name]
+        and not node.ignore_case
+    ):
         # Most tests meet a value of the type that they expect, and then Python's operator is right.
         direct, alike = _DIRECT[name], (str,) if type(operand) is str else (int, float)
         return lambda step: (
@@ -105,14 +119,18 @@ def _compile_comparison(node: Comparison, every: bool) -> Test:
     return lambda step: test_value(read(step), step)
 
 
-def _compile_test(path: Path, name: str, operand: Any, every: bool) -> _ValueTest:
+def _compile_test(node: Comparison, name: str, operand: Any, every: bool) -> _ValueTest:
+    path = node.path
     if name in PARSERS:
-        return compile_parsed(name, path, compile_condition(operand, every=every), every)
+        holds = compile_condition(operand, every=every)
+        return compile_parsed(name, path, holds, every, settings_of(operand))
     if _is_own_test(path):
         return compile_own_test(str(path.keys[0]), name, operand, every)
     if name in ("exists", "type"):
         return _compile_shape_test(name, operand)
-    compare = _compile_compare(path, name, operand, every)
+    compare = (_compile_caseless if node.ignore_case else _compile_compare)(
+        path, name, operand, every
+    )
     read_other = reader(operand) if isinstance(operand, Path) else None
 
     def test(value: Any, step: Step) -> Truth:
@@ -154,6 +172,25 @@ def _compile_shape_test(name: str, operand: Any) -> _ValueTest:
     return test
 
 
+def _compile_caseless(path: Path, name: str, operand: Any, every: bool) -> _Compare:
+    if name == "matches":
+        return _matcher(f"(?i){operand}", every)
+    if name in LENGTHS or name in ORDERINGS:
+        return _COMPARISONS[name]
+    lets_through = every != (name in _NEGATIONS)
+    folded = fold_case(operand, lets_through)
+    compare = _compile_compare(path, name, folded, every)
+    as_json = name.endswith("contains") and path.root == "content" and not path.keys
+
+    def test(value: Any, other: Any) -> bool | None:
+        if as_json and type(value) in (dict, list):
+            value = as_text(value)
+        other = folded if other is operand else fold_case(other, lets_through)
+        return compare(fold_case(value, lets_through), other)
+
+    return test
+
+
 def _compile_compare(path: Path, name: str, operand: Any, every: bool) -> _Compare:
     if name in _NEGATIONS:
         positive = _compile_compare(path, _NEGATIONS[name], operand, not every)
@@ -191,6 +228,16 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> _Compare:
         return None
 
     return test
+
+
+def _length(compare: Callable[[Any, Any], bool]) -> _Compare:
+    return lambda value, bound: (
+        compare(len(value), bound)
+        if type(value) in (str, list, dict)
+        and type(bound) in (int, float)
+        and not (type(value) is list and _first_unknown(value))
+        else None
+    )
 
 
 def _member(value: Any, items: Any) -> bool | None:
@@ -264,7 +311,7 @@ def _describe_test(path: Path, name: str, operand: Any) -> str:
         return f"has {PARSERS[name].noun} where ({describe_condition(operand)})"
     if isinstance(operand, Path):
         shown = operand.text
-    elif name in ("type", *ORDERINGS) or operand in (None, "", True, False):
+    elif name in ("type", *ORDERINGS, *LENGTHS) or operand in (None, "", True, False):
         shown = encode(operand).decode()
     else:  # the policy may spell out the secret that it looks for
         shown = hidden_value(encode(operand).decode()[:1000], path)
@@ -281,6 +328,9 @@ _COMPARISONS: dict[str, _Compare] = {
     **{name: _ordering(_DIRECT[name]) for name in ORDERINGS},
     "in": _member,
     "contains": _contains,
+    "starts_with": affix_test(str.startswith),
+    "ends_with": affix_test(str.endswith),
+    **{name: _length(_DIRECT[compare]) for name, compare in LENGTHS.items()},
 }
 _WORDS = {
     "eq": "is",
@@ -295,4 +345,7 @@ _WORDS = {
     "not_contains": "does not contain",
     "matches": "matches",
     "type": "has the type",
+    "starts_with": "starts with",
+    "ends_with": "ends with",
 }
+_WORDS |= {name: f"has a length that {_WORDS[compare]}" for name, compare in LENGTHS.items()}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import partial
 from itertools import takewhile
 from operator import attrgetter
@@ -9,6 +10,7 @@ from typing import Any
 from unicodedata import category, normalize
 
 from normstream.evaluators.step import Step, Unevaluable
+from normstream.schemas.calendar import TIME, TIME_PARTS, zone_named
 from normstream.schemas.conditions import TYPE_NAMES
 from normstream.schemas.json_values import encode
 from normstream.schemas.paths import EACH, PART, Path
@@ -22,6 +24,9 @@ def reader(path: Path) -> Reader:
     """Reads one value or an Unknown; for a path with [*], a list of those."""
     if path.root == PART:
         return _part_reader(path)
+    if path.root == TIME:
+        zone, read = zone_named(str(path.keys[0])), TIME_PARTS[str(path.keys[1])].read
+        return lambda step: read(datetime.fromtimestamp(step.moment, zone))
     root = _root_reader(path)
     keys = path.keys[1:] if path.root == "results" else path.keys
     missing = Unknown(f"{path.text} is missing", absent=True)

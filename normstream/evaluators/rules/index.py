@@ -82,7 +82,7 @@ def build_indexes(conditions: Iterable[Node | None]) -> list[FieldIndex]:
 
 def _necessary(node: Node | None) -> Iterator[Comparison]:
     if isinstance(node, Comparison):
-        if not node.path.fans_out:
+        if not node.path.fans_out and not node.ignore_case:
             yield node
     elif node is not None and node.joiner == "all":
         for part in node.parts:

@@ -1,23 +1,33 @@
 """Tests on parsed fields: they read text through a parser, and test each thing that it finds."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
 from normstream.evaluators.rules.fields import ITEM, describe_type, reader
 from normstream.evaluators.step import Step
+from normstream.schemas.conditions import Group, Node
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import Path
 from normstream.text.parsers import NOWHERE, Parts, PartTestFactory, Place
 from normstream.text.unknown import Unknown
 
 _PARSED = "#parsed"  # in a step's memo: what each parser made of each text
+_Settings = tuple[tuple[str, Any], ...]
 
 
-def parser_of(name: str, path: Path) -> Callable[[Any, Step], list[Parts] | Unknown]:
+def settings_of(condition: Node) -> _Settings:
+    return condition.settings if isinstance(condition, Group) else ()
+
+
+def parser_of(
+    name: str, path: Path, settings: _Settings = ()
+) -> Callable[[Any, Step], list[Parts] | Unknown]:
     """Parses the value of `path`, once for each event however many conditions read it."""
     parse, needs_place = _module(name).parse, PARSERS[name].needs_place
+    if settings:
+        parse, name = partial(parse, **dict(settings)), f"{name}{settings}"
 
     def parsed(value: Any, step: Step) -> list[Parts] | Unknown:
         if type(value) is not str:
@@ -35,10 +45,10 @@ def parser_of(name: str, path: Path) -> Callable[[Any, Step], list[Parts] | Unkn
 
 
 def compile_parsed(
-    name: str, path: Path, holds: Callable[[Step], bool | Unknown], every: bool
+    name: str, path: Path, holds: Callable[[Step], bool | Unknown], every: bool, settings: _Settings
 ) -> Callable[[Any, Step], bool | Unknown]:
     """`holds` tests the parts of one thing. With `every` all must pass; without, any."""
-    parsed, settles = parser_of(name, path), not every
+    parsed, settles = parser_of(name, path, settings), not every
 
     def test(value: Any, step: Step) -> bool | Unknown:
         items = parsed(value, step)

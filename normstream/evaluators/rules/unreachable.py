@@ -48,7 +48,7 @@ def unreachable_rules(file: RuleSet, roles: set[str]) -> Iterator[tuple[int, str
 
 def _terms(node: Node | None) -> Iterator[_Term]:
     """The things that must all hold."""
-    if isinstance(node, Comparison) and not node.path.fans_out:
+    if isinstance(node, Comparison) and not node.path.fans_out and not node.ignore_case:
         yield from ((node.path, name, operand) for name, operand in node.tests)
     elif node is not None and not isinstance(node, Comparison) and node.joiner == "all":
         for part in node.parts:

@@ -35,17 +35,42 @@ def _narrows(condition: exp.Expr, negated: bool, depth: int) -> bool:
         if isinstance(condition, exp.And) != negated:
             return any(narrowing)
         return all(narrowing) and not _has_opposites(parts)
-    if not _reads_the_row(condition):
+    if isinstance(condition, exp.Is | exp.EQ) and isinstance(condition.expression, exp.Boolean):
+        is_inverted = bool(condition.args.get("negate")) == condition.expression.this
+        return _narrows(condition.this, negated != is_inverted, depth + 1)
+    if not _reads_the_row(condition) or _selects_itself(condition):
         return False
     if isinstance(condition, exp.Like | exp.ILike) and condition.expression.name == "%":
         return negated != bool(condition.args.get("negate"))
     if isinstance(condition, exp.Predicate):
         others = (condition.args.get(key) for key in ("expression", "low", "high"))
         return not any(
-            isinstance(other, exp.Expr) and other.unnest() == condition.this.unnest()
+            isinstance(other, exp.Expr) and _is_same(other.unnest(), condition.this.unnest())
             for other in (*others, *condition.expressions)
         )
     return True
+
+
+def _is_same(one: exp.Expr, other: exp.Expr) -> bool:
+    if isinstance(one, exp.Column) and isinstance(other, exp.Column):
+        tables = {one.table.lower(), other.table.lower()} - {""}
+        return one.name.lower() == other.name.lower() and len(tables) < 2
+    return one == other
+
+
+def _selects_itself(condition: exp.Expr) -> bool:
+    """As `id IN (SELECT id FROM t)` does in a write to t."""
+    query = condition.args.get("query") if isinstance(condition, exp.In) else None
+    if query is None or not isinstance(select := query.unnest(), exp.Select):
+        return False
+    write, source = select.find_ancestor(exp.Update, exp.Delete), select.args.get("from_")
+    return (
+        write is not None
+        and source is not None
+        and source.name.lower() == write.this.name.lower()
+        and not any(select.args.get(key) for key in ("where", "limit", "joins", "group"))
+        and any(_is_same(column, condition.this) for column in select.expressions)
+    )
 
 
 def _reads_the_row(condition: exp.Expr) -> bool:

@@ -55,7 +55,10 @@ _TRANSACTION = re.compile(
     r"|(?:commit|rollback|end)(?:\s+(?:transaction|tran|work))?"
     r"|(?:savepoint|release\s+savepoint|rollback\s+to(?:\s+savepoint)?)\s+\w+)"
 )
-_SHOW = re.compile(r"(?i)show\s+[\w.]+")
+_SHOW = re.compile(
+    r"(?i)show\s+[\w.]+|pragma\s+(?:table_list|database_list|(?:table_x?info|index_list"
+    r"|foreign_key_list)\s*\(\s*(?:(?P<text>'\w+')|\"?(?P<table>\w+)\"?)\s*\))"
+)
 _EXPLAIN = re.compile(
     r"(?i)(?:explain|describe|desc)\b(?:\s*+(?:analy[sz]e\b|verbose\b|query\s+plan\b|format\s*=\s*\w+"
     r"|\((?!\s*(?:select|with|values|table)\b)[\w\s,]*\)))*+"
@@ -96,8 +99,9 @@ def _read(shape: str, dialect: str | None) -> tuple[Statement, ...]:
     for part in dict.fromkeys(map(str.strip, _STATEMENT.findall(shape))):
         if _TRANSACTION.fullmatch(part):
             statements.append(Statement("transaction", (), False, False, (), False))
-        elif _SHOW.fullmatch(part):
-            statements.append(Statement("show", (), False, False, (), False))
+        elif show := _SHOW.fullmatch(part):
+            tables = (show["table"].lower(),) if show["table"] else ()
+            statements.append(Statement("show", tables, bool(show["text"]), False, (), False))
         elif part:
             statements += _read_statement(part, dialect)
     if not statements:
@@ -164,7 +168,8 @@ class _Walk:
     """One pass over a statement's tree. It uses no recursion, since a long sum is a deep tree."""
 
     def __init__(self, tree: exp.Expr, dialect: str | None) -> None:
-        self._tree, self._dialect = tree, dialect
+        self._tree = tree
+        self._reserved = _STATEMENT_WORDS if dialect in (None, "tsql") else ("table", "into")
         self._tables: dict[str, None] = {}
         self._unknown: dict[str, None] = {}
         self._actions: dict[tuple[str, bool, str], None] = {}  # kind, all rows, target
@@ -194,14 +199,11 @@ class _Walk:
         self._actions[kind, all_rows, target] = None
 
     def _name(self, name: exp.Identifier) -> None:
-        word = name.name.lower()
-        if word in _STATEMENT_WORDS and not name.quoted:
-            parent = name.parent
-            if word in ("table", "into") or self._dialect in (None, "tsql"):
-                if not (isinstance(parent, exp.Column) and parent.table):
-                    raise ValueError(f"'{word}' may be a name or the start of another statement")
-        elif word == "nextval" and isinstance(name.parent, exp.Column) and name.parent.table:
-            self._has_effect = True  # Oracle's sequence.NEXTVAL
+        word, parent = name.name.lower(), name.parent
+        if isinstance(parent, exp.Column) and parent.table and name is parent.this:
+            self._has_effect |= word == "nextval"  # Oracle's sequence.NEXTVAL
+        elif word in self._reserved and not name.quoted:
+            raise ValueError(f"'{word}' may be a name or the start of another statement")
 
     def _visit(self, node: exp.Expr, scope: _Scope) -> None:
         if isinstance(node, exp.Column | exp.Literal):
@@ -215,9 +217,11 @@ class _Walk:
             self._function(node)
         elif isinstance(node, exp.Into):
             self._add("create", target="table")
-        elif isinstance(node, exp.Lock | exp.PropertyEQ):
+        elif isinstance(node, exp.Lock):
+            self._has_effect = True
+        elif isinstance(node, exp.PropertyEQ):
             # `@x := 1` sets a variable, and `f(x := 1)` only names an argument.
-            self._has_effect |= isinstance(node, exp.Lock) or isinstance(node.this, exp.Parameter)
+            self._has_effect |= not isinstance(node.this, exp.Identifier | exp.Column | exp.Literal)
         elif isinstance(node, exp.WithTableHint):
             self._has_effect |= any(h.name.lower() in _LOCKING_HINTS for h in node.expressions)
         elif isinstance(node, exp.OnConflict) and node.expressions:
