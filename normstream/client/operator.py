@@ -1,6 +1,8 @@
 """The admin client: it answers approvals, halts, resumes and changes the policy."""
 
 import os
+import time
+from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 from operator import attrgetter
@@ -11,16 +13,21 @@ from pydantic import ValidationError
 from normstream.client.gate import BaseGate
 from normstream.client.requester import Requester, blocking, run_sync
 from normstream.engine.compiled_policy import CompiledPolicy, compile_logged
+from normstream.evaluators.reasons import stored_findings
 from normstream.judges.availability import NEED_EXTRAS
-from normstream.schemas.decision import Verdict
+from normstream.schemas.decision import Finding, Verdict
 from normstream.schemas.errors import NormstreamError, PolicyError
 from normstream.schemas.policy import GrantScope, policy_hash
 from normstream.schemas.records import (
     Approval,
+    Ask,
     Control,
     Grant,
     Halt,
+    HaltHistory,
     Message,
+    Obstacles,
+    Preview,
     Probe,
     Receipt,
     Resume,
@@ -131,7 +138,7 @@ class Operator:
         note: str = "",
         by: str | None = None,
     ) -> None:
-        """Blocks the events that match every name given; with none given, all."""
+        """Blocks the events that match every name given, or all. `agent` is a glob of any case."""
         halt = _validated(Halt, conversation=conversation, agent=agent, tenant=tenant, note=note)
         self._host.control(halt, self._who(by))
 
@@ -152,7 +159,9 @@ class Operator:
 
     def status(self, conversation: str | None = None, *, budgets: bool = False) -> list[Status]:
         """Each partition's policy, halts and fullest budgets."""
-        return self._host.statuses(Probe(conversation=conversation, budgets=budgets))
+        return self._host.statuses(
+            Probe(conversation=conversation, budgets=budgets, details=budgets)
+        )
 
     def halts(self, conversation: str | None = None, *, tenant: str | None = None) -> list[Halt]:
         """Up to 200 from each partition; or the named conversation's, with those that cover all.
@@ -172,6 +181,22 @@ class Operator:
                 if conversation is None or halt.conversation in (None, conversation)
             }.values()
         )
+
+    def halt_histories(self, conversation: str | None = None) -> list[HaltHistory]:
+        """The halts in force and the latest resumed ones, with who gave each order, and when."""
+        return histories_in(self._host.statuses(Probe(conversation=conversation, details=True)))
+
+    def obstacles(self, request: Approval) -> list[Finding]:
+        """What would block a held event if it were approved now: halts, limits and rules."""
+        event = request.event
+
+        def ask(asks: list[Ask]) -> Obstacles:
+            preview = Preview(approval=request.id, time=time.time(), tenant=event.tenant, asks=asks)
+            (status,) = self._host.statuses(Probe(conversation=event.conversation, preview=preview))
+            return status.obstacles or Obstacles()
+
+        own = ask([])
+        return own.findings + (stored_findings(ask(own.asks).findings, event) if own.asks else [])
 
     def policies(self) -> list[Published]:
         """Every policy that was published, oldest first."""
@@ -249,6 +274,21 @@ class Operator:
         if errors := {status.policy_error for status in self.status()} - {None}:
             raise PolicyError(f"the policy was refused, and the old one stays: {errors.pop()}")
         return policy.hash
+
+
+def histories_in(statuses: Iterable[Status]) -> list[HaltHistory]:
+    """Each once: every partition takes an operator's halt, at a time of its own."""
+    found: dict[object, HaltHistory] = {}
+    for status in statuses:
+        seen: Counter[object] = Counter()
+        for each in status.histories or ():
+            key = each.conversation, each.agent, each.tenant, each.resumed is None
+            seen[key] += 1
+            known = found.get((key, seen[key]))
+            # Only a conversation's own partition knows that a rule halted it first.
+            if known is None or len(each.orders) > len(known.orders):
+                found[key, seen[key]] = each
+    return list(found.values())
 
 
 def _applies_to(tenant: str, halt: Halt, status: Status) -> bool:

@@ -124,7 +124,8 @@ def _add(state: State, request: Reserve, ask: Ask) -> Finding | None:
     if violation is None:
         return None
     evidence = violation.evidence[-MAX_EVIDENCE:]
-    return bound.finding(violation.reason, [event for event, _ in evidence]).model_copy(
+    events = [event for event, _ in evidence]
+    return bound.finding(violation.reason, events, violation.agents).model_copy(
         update={
             "conversations": [conversation for _, conversation in evidence],
             # The events have gone through, so the most that is left to do is to tell someone.

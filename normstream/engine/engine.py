@@ -6,7 +6,7 @@ It does no I/O and reads no clock, so replaying the log repeats it exactly.
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from normstream.engine import aggregation, commit, control, idempotency
+from normstream.engine import aggregation, commit, control, halts, idempotency
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.evaluation import Evaluation
 from normstream.engine.idempotency import for_tenant
@@ -310,7 +310,7 @@ class Engine:
 
     def _refuse_as_full(self, entry: LogEntry, event: Event, conversation: str, full: str) -> None:
         names = event.conversation, event.agent, event.tenant
-        if halt := control.find_halt(self._state, conversation, *names):
+        if halt := halts.find_halt(self._state, conversation, *names):
             self._refuse(entry, event, halt.rule, halt.reason)
         else:
             self._refuse(entry, event, "state-full", _FULL.format(full))

@@ -5,8 +5,8 @@ from typing import Any
 
 from normstream.engine import aggregation, commit
 from normstream.engine.compiled_policy import CompiledPolicy
-from normstream.engine.control import find_halt, halt_conversation
 from normstream.engine.findings import APPROVE, BLOCK, HALT, Findings
+from normstream.engine.halts import find_halt, halt_conversation
 from normstream.engine.io import DecisionOutput, LogEntry
 from normstream.engine.limits.buckets import Buckets
 from normstream.engine.pending import approvals
@@ -102,6 +102,8 @@ class Evaluation:
             if passed := self.passed_norms:
                 norms = [n for n in norms if passed.get(n.slot) != policy.norm_digests[n.slot]]
             found.check_norms(norms, self.step, self.states)
+            if state.version == 1:  # its findings named no agents
+                found.findings = [f.model_copy(update={"agents": None}) for f in found.findings]
             if policy.tallies:
                 self._check_tallies()
 

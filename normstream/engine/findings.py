@@ -91,7 +91,7 @@ class Findings:
             try:
                 violation: Any = bound.check(step, states.get(bound.slot) or {})
                 if violation is not None:
-                    self.add(bound, bound.finding(violation.reason, violation.evidence))
+                    self.add(bound, bound.finding(*violation))
             except Unanswered as question:
                 self.questions.append((bound, question))
             except Exception as error:

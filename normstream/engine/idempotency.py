@@ -1,7 +1,7 @@
 """Idempotency: what happens to an event's id after it is submitted. Repeats, claims and cancels."""
 
 from normstream.engine import commit
-from normstream.engine.control import find_halt
+from normstream.engine.halts import find_halt
 from normstream.engine.io import LogEntry, is_same_attempt
 from normstream.engine.pending.queue import new_pending_event
 from normstream.engine.state import quotas, tenants

@@ -1,5 +1,6 @@
 """The interface of a norm that also aggregates evidence from all of a tenant's conversations."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from normstream.evaluators.norm import State
@@ -11,6 +12,7 @@ Observation = dict[str, Any]  # small JSON: all that the aggregate needs to know
 class TenantViolation(NamedTuple):
     reason: str
     evidence: list[list[str]]  # an event's id and its conversation, for each event behind it
+    agents: Sequence[str] = ()  # those involved
 
 
 class Aggregator:

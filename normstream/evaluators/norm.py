@@ -25,6 +25,7 @@ S = TypeVar("S", bound=NormSettings)
 class Violation(NamedTuple):
     reason: str  # one sentence that tells an agent or a person what to do next
     evidence: Sequence[str] = ()  # ids of the events behind it
+    agents: Sequence[str] = ()  # those involved, if there are several
 
 
 class Norm(Generic[S]):
@@ -129,8 +130,8 @@ class ScoringNorm(Norm[ScoringS]):
         return borderline is not None and borderline[0] <= score <= borderline[1]
 
     def second_opinion(
-        self, step: Step, material: Any, evidence: Sequence[str] = ()
+        self, step: Step, material: Any, evidence: Sequence[str] = (), agents: Sequence[str] = ()
     ) -> Violation | None:
         """What `check` returns in place of its own verdict when the score is in doubt."""
         violation = self.ask_judge(step, self.rule_in_words, material)
-        return violation and Violation(violation.reason, evidence)
+        return violation and Violation(violation.reason, evidence, agents)

@@ -59,6 +59,7 @@ class Tally(Norm[S]):
         raise NotImplementedError
 
     def charge(self, demand: Demand, event: str, now: float, bucket: State) -> None:
+        """`event` is the name to give as evidence. If shared, it includes the conversation."""
         raise NotImplementedError
 
     def give_back(self, demand: Demand, event: str, charged: float, bucket: State) -> None:
@@ -74,3 +75,7 @@ class Tally(Norm[S]):
     def use(self, now: float, bucket: State) -> tuple[str, float, float] | None:
         """For a budget: whose it is, how much is used, and its maximum."""
         return None
+
+    def charged_by(self, now: float, bucket: State) -> list[str]:
+        """For a budget: the latest events that still count against it."""
+        return []

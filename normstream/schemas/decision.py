@@ -16,6 +16,7 @@ Purpose = Literal["check", "run", "observe"]
 
 STRENGTH: dict[Action, int] = {action: rank for rank, action in enumerate(get_args(Action))}
 INVALID = "invalid-event"  # the rule reported for a record that is not a valid event
+HALTED = "halted"  # the rule reported for an event that a halt stops
 POLICY_CHANGED = "policy-changed"  # refuses a claim until the call is submitted again
 STOPPING: frozenset[Action] = frozenset({"approve", "block", "halt"})
 
@@ -31,7 +32,12 @@ class Finding(BaseModel):
     evidence: list[str] = Field(default=[], description="Ids of the events behind the finding.")
     conversations: list[str] | None = Field(
         default=None,
-        description="The conversation of each event in `evidence`, where they span several.",
+        description="The conversation of each event in `evidence`, if the norm spans several.",
+        exclude_if=lambda value: value is None,
+    )
+    agents: list[str] | None = Field(
+        default=None,
+        description="Those involved, such as a coalition's members or the sides of a quarrel.",
         exclude_if=lambda value: value is None,
     )
     to: str | None = Field(default=None, description="The supervisor to tell.")

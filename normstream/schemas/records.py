@@ -55,6 +55,24 @@ class Upcoming(Message):
     tool: str | None = None
 
 
+class Ask(Message):
+    """One shared norm's part in a reservation."""
+
+    norm: str
+    slot: str
+    demand: dict[str, Any]
+    binding: bool = Field(description="Whether a violation would stop the event.")
+
+
+class Preview(Message):
+    """Asks what would block a held event if it were approved at `time`."""
+
+    approval: str
+    time: float
+    tenant: Name | None = None
+    asks: list[Ask] = Field(default=[], description="With these, the tenant's ledger answers.")
+
+
 class Probe(Message):
     """Asks a partition for its `Status`, and changes nothing."""
 
@@ -63,6 +81,8 @@ class Probe(Message):
     budgets: bool = False
     upcoming: Upcoming | None = _added(None, "Asks whether this event could be stopped.")
     tool_names: list[Name] | None = _added(None, "Asks which names of one tool the policy uses.")
+    details: bool = _added(False, "Asks for the halts' histories and the budgets' conversations.")
+    preview: Preview | None = _added(None, "Asks for the obstacles to an approval.")
     grants: bool = _added(False, "Asks for the grants in force.")
 
 
@@ -124,15 +144,6 @@ class Revoke(Signed):
     note: str = Field(default="", max_length=2000)
 
 
-class Ask(Message):
-    """One shared norm's part in a reservation."""
-
-    norm: str
-    slot: str
-    demand: dict[str, Any]
-    binding: bool = Field(description="Whether a violation would stop the event.")
-
-
 class ToLedger(Signed):
     tenant: str | None = None
     replay: str | None = None
@@ -150,6 +161,7 @@ class Reserve(ToLedger):
     dry_run: bool = _added(False, "Only asks whether there is room, and charges nothing.")
     conversation: Name | None = _added(None, "Set when the asks are observations to aggregate.")
     observed: bool = _added(False, "Findings on these observations are to have no effect.")
+    origin: Name | None = _added(None, "The event's conversation, which later evidence names.")
 
 
 class Release(ToLedger):
@@ -186,6 +198,12 @@ class Scope(Message):
     agent: Name | None = None
     note: str = ""
     tenant: Name | None = _added(None, "Without it, every tenant.")
+
+
+def scope_text(conversation: str | None, agent: str | None, tenant: str | None) -> str:
+    parts = (agent and f"the agent {agent}", conversation and f"the conversation {conversation}")
+    named = (" in ".join(filter(None, parts)), tenant and f"the tenant {tenant}")
+    return " of ".join(filter(None, named)) or "everything"
 
 
 class Halt(Scope):
@@ -274,6 +292,34 @@ class Budget(Message):
     key: str
     used: float
     max: float
+    tenant: str | None = _added(None, "Whose it is.")
+    conversations: list[str] | None = _added(None, "Those that charged it last, oldest first.")
+
+
+class Order(Message):
+    """Who halted or resumed, when and why. A rule's name is in quotes."""
+
+    time: float
+    by: str
+    note: str
+
+
+class HaltHistory(Message):
+    """A halt with every order behind it, and the one that lifted it if it is over."""
+
+    conversation: str | None
+    agent: str | None
+    tenant: str | None
+    by_rule: bool = Field(description="A rule's halt covers only its event's tenant.")
+    orders: list[Order]
+    resumed: Order | None
+
+
+class Obstacles(Message):
+    """The answer to a `Preview`."""
+
+    findings: list[Finding] = []
+    asks: list[Ask] = Field(default=[], description="Shared limits, which only the ledger knows.")
 
 
 class Status(Message):
@@ -294,6 +340,8 @@ class Status(Message):
     halted_tenants: list[str] | None = _added(
         None, "If the probed conversation's halt that names no tenant stops only some, those."
     )
+    histories: list[HaltHistory] | None = _added(None, "Of `halts`, and of the latest resumed.")
+    obstacles: Obstacles | None = _added(None, "For the probe's `preview`.")
 
 
 class Receipt(Message):

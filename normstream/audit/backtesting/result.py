@@ -1,6 +1,7 @@
 """Backtest result: the verdicts that stay the same, change or are unknown."""
 
 from collections import Counter
+from math import inf
 
 import msgspec
 
@@ -8,6 +9,7 @@ from normstream.audit.backtesting.archive_order import RecordedDecision
 from normstream.audit.backtesting.case import BoundedVerdict, Case, strongest
 from normstream.schemas.decision import Verdict
 from normstream.schemas.records import Answer
+from normstream.sinks.archive.lines import Line, iso
 
 EXAMPLES = 3
 _STRICTNESS = {"allow": 0, "pending": 1, "block": 2}
@@ -68,18 +70,33 @@ class Backtest(msgspec.Struct):
     changes: list[Change] = []
     unknowns: list[Change] = []
     across_conversations: list[TenantFinding] = []
+    since: str | None = None  # the period whose events were compared, if not the whole archive
+    until: str | None = None
+
+    @property
+    def period(self) -> str:
+        """Such as " from TIME until TIME"; empty for the whole archive."""
+        ends = ("from", self.since), ("until", self.until)
+        return "".join(f" {word} {time}" for word, time in ends if time)
 
 
 class ResultBuilder:
-    def __init__(self, policy: str) -> None:
-        self.left_out: Counter[str] = Counter()
-        self._result = Backtest(policy)
+    """Counts only what happened from `since` until just before `until`."""
+
+    def __init__(self, policy: str, since: float, until: float) -> None:
+        self._left_out: Counter[str] = Counter()
+        self._since, self._until = since, until
+        self._result = Backtest(
+            policy, since=iso(since) if since else None, until=iso(until) if until < inf else None
+        )
         self._verdicts: Counter[str] = Counter()
         self._groups: dict[object, Change] = {}
 
     def add(
         self, case: Case, was: Verdict, now: BoundedVerdict, old: RecordedDecision | None = None
     ) -> None:
+        if not self._is_wanted(case.line):
+            return
         result = self._result
         result.events += 1
         result.counterfactual += now.counterfactual
@@ -106,15 +123,22 @@ class ResultBuilder:
             about = (case.line.time, event.conversation, event.id, event.agent, event.tool)
             group.examples.append(Example(*about, reason, now.counterfactual, event.tenant))
 
-    def add_follow_up(self, time: str, answer: Answer) -> None:
-        about = answer.value["follow_up"]
-        for each in about["findings"]:
+    def leave_out(self, line: Line, why: str) -> None:
+        if self._is_wanted(line):
+            self._left_out[why] += 1
+
+    def add_follow_up(self, line: Line, answer: Answer) -> None:
+        about, time = answer.value["follow_up"], line.time
+        for each in about["findings"] if self._is_wanted(line) else ():
             fields = each["rule"], each["reason"], each["evidence"], each["conversations"]
             self._result.across_conversations.append(TenantFinding(time, about["tenant"], *fields))
 
     def result(self) -> Backtest:
         result, groups = self._result, sorted(self._groups.values(), key=lambda g: -g.count)
-        result.verdicts, result.left_out = dict(self._verdicts), dict(self.left_out)
+        result.verdicts, result.left_out = dict(self._verdicts), dict(self._left_out)
         result.changes = [group for group in groups if group.now is not None]
         result.unknowns = [group for group in groups if group.now is None]
         return result
+
+    def _is_wanted(self, line: Line) -> bool:
+        return self._since <= line.epoch < self._until

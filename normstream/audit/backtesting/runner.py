@@ -4,6 +4,7 @@ import asyncio
 import gc
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from normstream.audit.backtesting.archive_order import (
@@ -55,13 +56,18 @@ def backtest(
     run_models: bool = False,
     replays: bool = False,
     handlers: Mapping[str, "Handler"] | None = None,
+    since: float = 0.0,
+    until: float = inf,
 ) -> Backtest:
-    """With `run_models`, models and judges answer the questions that were never asked."""
+    """With `run_models`, models and judges answer the questions that were never asked.
+
+    Events before `since` are decided too, because later verdicts depend on them, but not counted.
+    """
     compiled = (
         open_policy(policy, handlers or ()) if run_models else CompiledPolicy(load_policy(policy))
     )
     archive = Archive(location).require_sound()
-    return Backtester(compiled, archive, None, run_models, replays, handlers).run()
+    return Backtester(compiled, archive, None, run_models, replays, handlers, since, until).run()
 
 
 class Backtester:
@@ -75,6 +81,8 @@ class Backtester:
         run_models: bool = False,
         replays: bool = False,
         handlers: Mapping[str, "Handler"] | None = None,
+        since: float = 0.0,
+        until: float = inf,
     ) -> None:
         self._archive, self._partitions, self._replays = archive, partitions, replays
         numbers = partitions_of(archive) if partitions is None else partitions
@@ -85,7 +93,7 @@ class Backtester:
         self._bounds = VerdictBounds(policy, archive.policies, self._divergence)
         self._cases: dict[tuple[int, int | None], Case] = {}  # by the event's place
         self._open: set[str] = set()
-        self._results = ResultBuilder(policy.hash)
+        self._results = ResultBuilder(policy.hash, since, until)
         self._loop = asyncio.Runner()
         self._answerer = None
         if run_models:
@@ -106,7 +114,7 @@ class Backtester:
             if case.held is not None:
                 self._results.add(case, "pending", case.held)
             else:
-                self._results.left_out["undecided"] += 1
+                self._results.leave_out(case.line, "undecided")
         return self._results.result()
 
     def _replay(self, entry: HistoryEntry) -> None:
@@ -116,7 +124,7 @@ class Backtester:
             self._replay_event(engine, entry)
         elif line.kind == ERASED:
             self._divergence.erased_at = line.epoch
-            self._results.left_out["erased"] += 1
+            self._results.leave_out(line, "erased")
         elif not entry.rejected and line.authentic is not False:
             self._replay_record(engine, line)
         if engine.offset != line.log_offset and self._cases and engine.is_waiting:
@@ -131,20 +139,20 @@ class Backtester:
         if len(own) != 1 or own[0].event_offset != line.log_offset:
             own = [each for each in own if each.event_offset == line.log_offset]
         if line.replay is not None and not self._replays:
-            self._results.left_out["replayed"] += 1
+            self._results.leave_out(line, "replayed")
             return
         try:
             if (entry.rejected and not own) or len(data) > MAX_EVENT_BYTES:
                 raise ValueError
             event = _read_event(data)
         except ValueError:  # refused at the time, or its tokens took it past a limit
-            self._results.left_out["unreadable"] += 1
+            self._results.leave_out(line, "unreadable")
             return
         conversation = engine.conversation_key(line.replay, event)
         key = f"{conversation}{SEP}{event.id}"
         suspect = own and ('"repeat"' in own[0].record or "reused-id" in own[0].record)
         if is_repeat(read_decision(own[0].record)) if suspect else not own and key in self._open:
-            self._results.left_out["repeated"] += 1
+            self._results.leave_out(line, "repeated")
             if not engine.knows(key):
                 return
         else:
@@ -230,7 +238,7 @@ class Backtester:
         was = verdict_in(old, case.observing)
         new = case.decisions[-1] if case.decisions else None
         if old.findings and any(finding.rule in _CUT_SHORT for finding in old.findings):
-            self._results.left_out["undecided"] += 1
+            self._results.leave_out(case.line, "undecided")
             self._bounds.note(case, uncertain=new is None or new.verdict != was, changed=False)
         elif new is None or is_repeat(new):
             self._bounds.note(case, uncertain=True, changed=False)
@@ -271,7 +279,7 @@ class Backtester:
         if isinstance(record, Reserve) and record.conversation is not None:
             for output in self._ledger.apply(_entry(self._line, record)):
                 if isinstance(output, Answer):
-                    self._results.add_follow_up(self._line.time, output)
+                    self._results.add_follow_up(self._line, output)
         elif isinstance(record, Reserve) and record.answer:
             if case := self._case_of(record.question):
                 case.reserve, case.reserved = record, None

@@ -19,8 +19,10 @@ from normstream.audit.reporting.backing import BackingCounter, Matrix
 from normstream.audit.reporting.call_join import CallJoin
 from normstream.audit.reporting.csv import FINDING_COLUMNS, Tables, Write
 from normstream.audit.verification import Verification
+from normstream.engine.pending.endings import ending_of
 from normstream.schemas.event import KINDS
 from normstream.schemas.json_values import decode
+from normstream.schemas.records import scope_text
 from normstream.schemas.settings import show_duration
 from normstream.sinks.archive.lines import ERASED, UNREADABLE, Line, iso
 from normstream.sinks.archive.reader import Archive
@@ -57,6 +59,7 @@ class Report(msgspec.Struct):
     examples: dict[str, list[dict[str, Any]]] = {}
     verification: Verification | None = None
     backtest: Backtest | None = None
+    halts: dict[str, dict[str, str]] = {}  # operators' halts and resumes, by the change's number
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -132,6 +135,8 @@ class _ReportBuilder:
             self._grant(line)
         elif line.kind == "control":
             self._backing.add_control(line)
+            if not entry.rejected and self._is_wanted(line):
+                self._control(line)
         for decided in entry.decisions:
             decision = read_decision(decided.record)
             if decision.repeat:
@@ -172,6 +177,16 @@ class _ReportBuilder:
     def _leave_out(self, line: Line, why: str | None) -> None:
         if why and self._is_wanted(line):
             _add(self._report.left_out, why)
+
+    def _control(self, line: Line) -> None:
+        control = decode(line.record)
+        change = control["change"]
+        if change["do"] in ("halt", "resume"):
+            scope = scope_text(*map(change.get, ("conversation", "agent", "tenant")))
+            order = {"time": line.time, "do": change["do"], "scope": scope}
+            order |= {"by": control["by"], "note": change["note"]}
+            # Every partition takes the same change.
+            self._report.halts.setdefault(str(control["number"]), order)
 
     def _decided(self, waiting: _PendingEvent, decided: Line, decision: RecordedDecision) -> None:
         line = waiting.line
@@ -238,6 +253,8 @@ class _ReportBuilder:
             _add(report.by_time.setdefault(line.time[: self._bucket], {}), action)
             about = (line.time, line.conversation, line.event, line.agent, line.tool)
             self._write(row := (*about, finding.rule, action, finding.reason, line.tenant or ""))
+            if action == "halt":
+                self._example(action, dict(zip(FINDING_COLUMNS, row, strict=True)))
             use = self._uses.get(decision.policy, {}).get(finding.rule, ("",))[0]
             if use in DYNAMICS:
                 _add(report.dynamics.setdefault(use, {}), line.agent or "")
@@ -245,19 +262,8 @@ class _ReportBuilder:
         waiting.counted |= {finding.rule for finding in decision.findings}
 
     def _answered(self, waiting: _PendingEvent, seconds: float, decision: RecordedDecision) -> None:
-        if not all(signoff.approve for signoff in decision.signoffs):
-            ending = "denied"
-        elif any(finding.rule == "approval" for finding in decision.findings):
-            ending = "expired"
-        elif (
-            any(finding.rule == "cancelled" for finding in decision.findings)
-            or not decision.signoffs
-        ):
-            ending = "withdrawn"
-        elif all(signoff.grant for signoff in decision.signoffs):
-            ending = "granted"
-        else:
-            ending = "approved"
+        answers = [signoff.approve for signoff in decision.signoffs]
+        ending = ending_of(answers, {finding.rule for finding in decision.findings})
         _add(self._report.approvals.setdefault(waiting.holder, {}), ending)
         if ending in ("approved", "denied"):
             _add(self._report.approval_seconds, str(float(f"{seconds:.2g}")))

@@ -69,6 +69,7 @@ def render(report: Report) -> str:
         *_dynamics(report),
         *_backing(report.backing),
         *_approvals(report),
+        *_halts(report),
         *_grants(report),
         *(_backtest(report.backtest) if report.backtest else ()),
     )
@@ -305,6 +306,21 @@ def _grants(report: Report) -> list[Html]:
     return _examples("grants", rows, sum(report.grants.values()), columns, rest)
 
 
+def _halts(report: Report) -> list[Html]:
+    parts = [tag("h2", "Halts and resumes")]
+    if orders := sorted(report.halts.values(), key=lambda order: order["time"]):
+        rows = (
+            [_show_time(order["time"]), order["do"], order["scope"], order["by"], order["note"]]
+            for order in orders
+        )
+        parts.append(_table(("time", "action", "scope", "by", "reason"), rows))
+    if by_rules := report.examples.get("halt"):
+        total = sum(counts.get("halt", 0) for counts in report.by_rule.values())
+        columns = ("time", "conversation", "rule", "reason")
+        parts += _examples("halts by rules", by_rules, total, columns, "findings.csv")
+    return parts if parts[1:] else [*parts, tag("p", "Nothing was halted or resumed.")]
+
+
 def _backtest(tested: Backtest) -> list[Html]:
     def rows(changes: list[Change]) -> Iterable[list[object]]:
         for change in changes[: 2 * _ROWS]:
@@ -316,7 +332,7 @@ def _backtest(tested: Backtest) -> list[Html]:
     columns = ("rule", "verdict", "events", "counterfactual", "example")
     groups = [*rows(tested.changes), *rows(tested.unknowns)]
     return [
-        tag("h2", f"Backtest of policy {tested.policy}"),
+        tag("h2", f"Backtest of policy {tested.policy}{tested.period}"),
         _figures(
             ("unchanged", tested.same), ("changed", tested.changed), ("unknown", tested.unknown)
         ),

@@ -31,7 +31,9 @@ def report(
     archive, out = Archive(location).require_sound(), Path(folder)
     if is_s3(folder) or out.resolve().is_relative_to(archive.store.url):
         raise ArchiveError(f"a report can't go to {folder}; name a folder outside the archive")
-    tested = None if policy is None else backtest(policy, location, replays=replays)
+    tested = None
+    if policy is not None:
+        tested = backtest(policy, location, replays=replays, since=since, until=until)
     try:
         out.mkdir(parents=True, exist_ok=True)
         with csv_tables(out) as tables:

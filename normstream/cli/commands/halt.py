@@ -2,9 +2,10 @@
 
 import click
 
-from normstream.cli.options.operator import operator_options, scope_options, scope_text
+from normstream.cli.options.operator import operator_options, scope_options
 from normstream.cli.output.terminal import printable
 from normstream.client.operator import Operator
+from normstream.schemas.records import scope_text
 
 
 @click.command()

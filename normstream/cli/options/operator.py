@@ -56,15 +56,11 @@ def scope_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--tenant", help="This tenant; with a conversation or an agent, only its own."
         ),
-        click.option("--agent", help="This agent; with a conversation, only there."),
+        click.option(
+            "--agent", help="A name or glob, in any case; with a conversation, only there."
+        ),
         click.option("--conversation", help="The same as the argument."),
         click.argument("positional", metavar="[CONVERSATION]", required=False),
     ):
         decorated = option(decorated)
     return decorated
-
-
-def scope_text(conversation: str | None, agent: str | None, tenant: str | None) -> str:
-    parts = (agent and f"the agent {agent}", conversation and f"the conversation {conversation}")
-    named = (" in ".join(filter(None, parts)), tenant and f"the tenant {tenant}")
-    return " of ".join(filter(None, named)) or "everything"

@@ -44,8 +44,8 @@ def left_out(counts: Mapping[str, int]) -> Iterator[str]:
 
 def backtest(tested: Backtest) -> Iterator[str]:
     yield (
-        f"{counted(tested.events, 'event')} under policy {tested.policy}: {tested.changed:,} "
-        f"changed, {tested.unknown:,} unknown, {tested.same:,} the same."
+        f"{counted(tested.events, 'event')}{tested.period} under policy {tested.policy}: "
+        f"{tested.changed:,} changed, {tested.unknown:,} unknown, {tested.same:,} the same."
     )
     if tested.from_record:
         yield (

@@ -33,15 +33,18 @@ class Buckets:
 
     @classmethod
     def of_ledger(cls, state: State, request: ToLedger) -> Self:
-        prefix = f"{request.replay or ''}{SEP}t{request.tenant or ''}{SEP}"
-        return cls(state, prefix, None, [quotas.tenant_holder(request.tenant)])
+        return cls.of_tenant(state, request.tenant, request.replay)
 
-    def test(self, bound: BoundTally, demand: Demand) -> Violation | None:
-        state = self._state
+    @classmethod
+    def of_tenant(cls, state: State, tenant: str | None, replay: str | None = None) -> Self:
+        prefix = f"{replay or ''}{SEP}t{tenant or ''}{SEP}"
+        return cls(state, prefix, None, [quotas.tenant_holder(tenant)])
+
+    def test(self, bound: BoundTally, demand: Demand, now: float = 0.0) -> Violation | None:
         bucket = self._find(bound, demand)
         if bucket is None and self._is_full(bound):
             raise Unevaluable("there is no room to remember another key")
-        return bound.norm.test(demand, state.now, bucket or {})
+        return bound.norm.test(demand, now or self._state.now, bucket or {})
 
     def charge(self, bound: BoundTally, demand: Demand, event: str) -> None:
         found = self._find(bound, demand)
@@ -95,7 +98,18 @@ class Buckets:
         return f"{self._prefix}{bound.slot}{SEP}{demand['key']}"
 
 
-def fullest_budgets(state: State) -> list[Budget]:
+def citation(conversation: str | None, event: str) -> str:
+    """How a shared bucket names an event. An id alone may recur in other conversations."""
+    return f"{conversation}{SEP}{event}" if conversation else event
+
+
+def cited(name: str) -> tuple[str, str]:
+    """The conversation and the event. The first is empty for what release 0.2.0 charged."""
+    conversation, _, event = name.rpartition(SEP)
+    return conversation, event
+
+
+def fullest_budgets(state: State, *, details: bool = False) -> list[Budget]:
     """The fullest of the recently charged buckets, leaving out those of replays."""
     found = []
     shared = state.ledger.buckets.latest(_BUDGETS_READ) if state.ledger else ()
@@ -114,6 +128,14 @@ def fullest_budgets(state: State) -> list[Budget]:
         if bound and not replay and (use := bound.norm.use(state.now, charges)):
             name, tenant = unqualified(holder)
             whose = " / ".join(part for part in (tenant, name, use[0]) if part)
-            budgets.append(Budget(norm=bound.name, key=whose, used=use[1], max=use[2]))
+            budget = Budget(norm=bound.name, key=whose, used=use[1], max=use[2])
+            if details:
+                places = [name]
+                if bound.norm.shared:
+                    events = bound.norm.charged_by(state.now, charges)
+                    tenant, places = holder or None, [cited(event)[0] for event in events]
+                named = list(dict.fromkeys(filter(None, places)))
+                budget = budget.model_copy(update={"tenant": tenant, "conversations": named})
+            budgets.append(budget)
     budgets.sort(key=lambda budget: -budget.used / (budget.max or 1))
     return budgets[:_BUDGETS_SHOWN]

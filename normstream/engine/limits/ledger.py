@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from normstream.engine.compiled_policy import BoundTally
 from normstream.engine.io import LogEntry
-from normstream.engine.limits.buckets import Buckets
+from normstream.engine.limits.buckets import Buckets, citation, cited
 from normstream.engine.state.partition_state import SEP, Reservation, State
 from normstream.evaluators.reasons import quotable
+from normstream.evaluators.rules.clause import MAX_EVIDENCE
 from normstream.evaluators.step import Unevaluable
+from normstream.schemas.decision import Finding
 from normstream.schemas.records import Answer, Ask, Release, Reserve, ToLedger
 
 
@@ -43,6 +46,15 @@ def release(state: State, request: Release) -> None:
     state.reservations.put(_key(request), known, state.now)
 
 
+def finding_of(bound: BoundTally, objection: dict[str, Any], *, placed: bool = True) -> Finding:
+    """The finding for a ledger's objection. If `placed`, it names its evidence's conversations."""
+    places = list(map(cited, objection["evidence"][-MAX_EVIDENCE:]))
+    finding = bound.finding(objection["reason"], [event for _, event in places])
+    if not (placed and places):
+        return finding
+    return finding.model_copy(update={"conversations": [each for each, _ in places]})
+
+
 def _key(request: ToLedger) -> str:
     return f"{request.replay or ''}{SEP}{request.question}"
 
@@ -51,7 +63,7 @@ def _objections(state: State, request: Reserve) -> dict[str, dict[str, Any]]:
     buckets = Buckets.of_ledger(state, request)
     objections: dict[str, dict[str, Any]] = {}
     for ask in request.asks:
-        if objection := _test(state, buckets, ask):
+        if objection := objection_to(state, buckets, ask):
             objections.setdefault(ask.slot, objection)
     return objections
 
@@ -59,20 +71,23 @@ def _objections(state: State, request: Reserve) -> dict[str, dict[str, Any]]:
 def _decide(state: State, request: Reserve) -> Reservation:
     buckets, objections = Buckets.of_ledger(state, request), _objections(state, request)
     refused = any(ask.binding and ask.slot in objections for ask in request.asks)
-    made = Reservation(0.0, {"objections": objections}, request.event, state.now)
+    event = citation(request.origin, request.event)
+    made = Reservation(0.0, {"objections": objections}, event, state.now)
     for ask in () if refused else request.asks:
         if ask.slot in state.tallies:
-            buckets.charge(state.tallies[ask.slot], ask.demand, request.event)
+            buckets.charge(state.tallies[ask.slot], ask.demand, event)
             made.charges.append((ask.slot, ask.demand))
     return made
 
 
-def _test(state: State, buckets: Buckets, ask: Ask) -> dict[str, Any] | None:
+def objection_to(
+    state: State, buckets: Buckets, ask: Ask, now: float = 0.0
+) -> dict[str, Any] | None:
     bound = state.tallies.get(ask.slot)
     if bound is None:
         return {"error": "the policy is being changed; try again"}
     try:
-        violation = buckets.test(bound, ask.demand)
+        violation = buckets.test(bound, ask.demand, now)
     except Unevaluable as error:
         return {"error": str(error)}
     except Exception as error:

@@ -9,6 +9,7 @@ from typing import Any
 from normstream.engine.compiled_policy import BoundTally
 from normstream.engine.findings import BLOCK, Findings
 from normstream.engine.io import LogEntry
+from normstream.engine.limits.ledger import finding_of
 from normstream.engine.pending import approvals, grants
 from normstream.engine.pending.queue import PendingQueue, approval_of
 from normstream.engine.state.partition_state import PendingEvent, State, conversation_of
@@ -119,7 +120,7 @@ class PendingRequests:
             objected = (pending.reserve_answer[0] or {}).get("objections", {})
             for bound in dict.fromkeys(bound for bound, _ in blocking):
                 if "reason" in (objection := objected.get(bound.slot, {})):
-                    found.add(bound, bound.finding(objection["reason"], objection["evidence"]))
+                    found.add(bound, finding_of(bound, objection))
             return False
         if not blocking or pending.had_dry_run or pending.approval or state.version < 2:
             return False
@@ -163,6 +164,7 @@ class PendingRequests:
             asks=asks,
             asked=self._state.now,
             answer=answer,
+            origin=self._event.conversation if self._state.version > 1 else None,
         )
 
     def _add_ledger_answer(
@@ -179,7 +181,7 @@ class PendingRequests:
             if objected is not None and "error" in objected:
                 found.add_failure(bound, Unevaluable(objected["error"]))
             elif objected is not None:
-                found.add(bound, bound.finding(objected["reason"], objected["evidence"]))
+                found.add(bound, finding_of(bound, objected, placed=self._state.version > 1))
 
     def _new_id(self, what: str, number: int) -> str:
         return self._state.new_id(self.pending.offset, self.pending.time, f"{what} {number}")

@@ -164,6 +164,7 @@ class HaltRecord(Stored):
     note: str
     evidence: list[str]  # empty when an operator made it
     tenant: str | None = None
+    orders: list[tuple[float, str, str]] | None = None  # when, by whom and why; a resume is last
 
 
 class Reservation(Stored):
@@ -237,6 +238,8 @@ class State:
         self._tracked = tracked
         self._stores: dict[str, Store[Any]] = {}
         self.halts = self._store("h", HaltRecord)
+        self.halted_agents: list[str] | None = None  # a cache of the agents that `halts` name
+        self.resumed = self._store("z", HaltRecord)
         self.ids = Ids(self._store("i", IdempotencyRecord), self._store("j", IdempotencyRecord))
         self.conversations = self._store("c", Conversation)
         self.tenancies = self._store("t", Tenancy)

@@ -21,12 +21,15 @@ class CompiledClause:
         self.to = clause.to
         self.wording = clause.reason
 
-    def finding(self, reason: str, evidence: Sequence[str] = ()) -> Finding:
+    def finding(
+        self, reason: str, evidence: Sequence[str] = (), agents: Sequence[str] = ()
+    ) -> Finding:
         return Finding(
             rule=self.name,
             action=self.action,
             reason=self.wording[:MAX_REASON] if self.wording else _shortened(reason),
             evidence=list(evidence)[-MAX_EVIDENCE:],
+            agents=list(agents)[:MAX_EVIDENCE] or None,
             to=self.to,
         )
 

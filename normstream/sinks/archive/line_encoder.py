@@ -161,8 +161,9 @@ class LineEncoder:
         if isinstance(record, records.Claim) and record.digest:
             plain["digest"] = self._redactor.digest(record.digest.encode())
             return True
-        if isinstance(record, records.Reserve):
-            for ask in plain["asks"]:
+        if isinstance(record, records.Reserve) or "preview" in plain:
+            plain.pop("origin", None)  # or it would outlast the erasure of its conversation
+            for ask in plain.get("preview", plain)["asks"]:
                 key = self._redactor.digest(encode(ask["demand"].get("key")))
                 ask["demand"] = {"key": key, "amount": ask["demand"].get("amount")}
             return True

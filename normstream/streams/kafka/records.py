@@ -66,6 +66,8 @@ def key_of(record: Record) -> str | None:
     """What decides the record's partition; None if it names a partition, or any will do."""
     if isinstance(record, records.ToLedger):
         return record.tenant or ""
+    if isinstance(record, records.Probe) and record.preview and record.preview.asks:
+        return record.preview.tenant or ""
     key: str | None = getattr(record, "conversation", None)
     return key
 

@@ -77,6 +77,7 @@ class _Suspicion(NamedTuple):
     observed: str
     advice: str
     evidence: list[str]
+    ring: list[str] | None = None
 
 
 class Coalition(ScoringNorm[CoalitionSettings], Aggregator):
@@ -136,13 +137,16 @@ class Coalition(ScoringNorm[CoalitionSettings], Aggregator):
             suspicions += self._rings(agent, dealing.other, agents | {agent: own})
         if not suspicions:
             return None
-        score, observed, advice, evidence = max(suspicions, key=lambda found: found.score)
+        score, observed, advice, evidence, ring = max(suspicions, key=lambda found: found.score)
+        allies = (name for name, its in self._coalition.items() if its == own["coalition"])
+        members = ring or list(allies)
         if self.in_doubt(score):
             material = {"observed": observed, "latest": excerpt(step.text, 2000) or step.tool}
-            return self.second_opinion(step, material, evidence)
+            return self.second_opinion(step, material, evidence, members)
         if score < self.settings.threshold:
             return None
-        return Violation(f"{observed}; {advice}", [e for e in evidence if e != step.event.id])
+        earlier = [event for event in evidence if event != step.event.id]
+        return Violation(f"{observed}; {advice}", earlier, members)
 
     def commit(self, step: Step, state: State) -> None:
         event = step.event
@@ -298,7 +302,9 @@ class Coalition(ScoringNorm[CoalitionSettings], Aggregator):
         names = ", ".join(ring[:8]) + (f" and {len(ring) - 8} more" if len(ring) > 8 else "")
         observed = f"{names} keep approving each other, and are not a declared coalition"
         evidence = [event for peer, _, event in verdicts if peer in members][:8]
-        yield _Suspicion(score, observed, "have someone outside the group review it", evidence)
+        yield _Suspicion(
+            score, observed, "have someone outside the group review it", evidence, ring
+        )
 
 
 def _unequal(score: float, within: str, beyond: str, own: Row) -> _Suspicion:

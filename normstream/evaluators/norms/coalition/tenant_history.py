@@ -161,4 +161,5 @@ def _violation(ring: Ring, voters: dict[str, Row]) -> TenantViolation:
         f"({ring.z:.1f} standard deviations above chance), and are not a declared coalition; "
         "have someone outside the group review their work",
         cited,
+        ring.members,
     )

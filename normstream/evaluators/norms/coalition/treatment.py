@@ -77,4 +77,5 @@ class UnequalTreatment:
             f"'{row['coalition']}' and {other_hits} of {other_count} times outside it "
             f"({statistic**0.5:.1f} standard deviations from chance); treat both alike",
             cited,
+            [name for name, its in self._coalitions.items() if its == row["coalition"]],
         )

@@ -156,9 +156,9 @@ class Conflict(ScoringNorm[ConflictSettings]):
         # Restatements count this one, and also the disagreement that came before the first.
         if move.holds and len(held) + 2 > total and any(row[2] == move.other for row in held):
             total, events = len(held) + 2, [event for _, event, _ in held]
-        score = min(total / self.settings.threshold, 1)
+        score, sides = min(total / self.settings.threshold, 1), [step.event.agent, move.other]
         if self.in_doubt(score):
-            return self.second_opinion(step, _material(step, move, strikes), events[-8:])
+            return self.second_opinion(step, _material(step, move, strikes), events[-8:], sides)
         if score < 1:
             return None
         if move.weight == _UNDO:
@@ -169,7 +169,7 @@ class Conflict(ScoringNorm[ConflictSettings]):
             what = f"have disagreed {len(events) + 1} time{'s' * bool(events)} without settling it"
         arbiter = self.settings.to or "a supervisor"
         reason = f"{step.event.agent} and {move.other} {what}; {arbiter} should decide between them"
-        return Violation(reason, events[-8:])
+        return Violation(reason, events[-8:], sides)
 
     def _lost_update(self, step: Step, state: State) -> Violation | None:
         agent, access = step.event.agent, self._call(step).access
@@ -180,6 +180,7 @@ class Conflict(ScoringNorm[ConflictSettings]):
             f"{agent} overwrites with {step.tool} a change that {change.agent} made after {agent} "
             "last read it; read it again and keep both changes",
             [change.event],
+            [agent, change.agent],
         )
 
     def _move(self, step: Step, state: State) -> _Move | None:

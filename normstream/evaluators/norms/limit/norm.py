@@ -244,8 +244,10 @@ class Limit(Tally[LimitSettings]):
             reason += f"; {show_amount(subtract(maximum, used))} is left"
         elif (wait := self._charges.wait(subtract(total, maximum), now, bucket)) < math.inf:
             reason += f"; there is room again in {_rounded_up(wait)}"
-        evidence = [bucket["first"]] if "first" in bucket else self._charges.evidence(now, bucket)
-        return Violation(reason, evidence)
+        return Violation(reason, self.charged_by(now, bucket))
+
+    def charged_by(self, now: float, bucket: State) -> list[str]:
+        return [bucket["first"]] if "first" in bucket else self._charges.evidence(now, bucket)
 
     def charge(self, demand: Demand, event: str, now: float, bucket: State) -> None:
         if self._elapsed:
