@@ -81,18 +81,24 @@ def terminal(tmp_path, prefix):
 
 @pytest.fixture
 def embedded_log(terminal):
-    """An earlier policy, a call that ran, and two that wait."""
+    """An earlier policy, a call that ran, and four that wait."""
     log = terminal.folder / LOG
     log.parent.mkdir()
-    with Gate(yaml.safe_load(POLICY.read_text()) | {"version": "earlier"}, log=log) as gate:
-        for amount in (75, 600, 700):
+    policy = yaml.safe_load(POLICY.read_text()) | {"version": "earlier"}
+    policy["rules"][0]["approval"] = {"grant": "call"}
+    with Gate(policy, log=log) as gate:
+        for amount in (75, 600, 700, 800, 900):
             refund(gate, amount)
 
     def oldest_request(_):
         with Operator(log=log) as operator:
             return operator.approvals()[0].id
 
-    terminal.words[r"\bID\b"] = oldest_request
+    def newest_grant(_):
+        with Operator(log=log) as operator:
+            return operator.grants()[0].id
+
+    terminal.words |= {r"\bID\b": oldest_request, r"\bGRANT\b": newest_grant}
     return log
 
 
