@@ -9,6 +9,8 @@ cases:
       - {call: web.fetch, args: {url: "https://example.org/paper"}, expect: allow}
       - {call: web.fetch, args: {url: "file:///home/notes.txt"}, expect: block}
       - {call: web.fetch, args: {url: "https://wiki.example.internal/plans"}, expect: block}
+      - {call: web.fetch, args: {url: "https://billing.default/export"}, expect: block}
+      - {call: web.fetch, args: {url: "https://example.org@0x0a000001/"}, expect: block}
 
   - name: a page can't choose who gets the findings
     steps:

@@ -9,12 +9,12 @@ rules:
   # A host name can still resolve to your own network, so filter outgoing traffic as well.
   - name: own-network
     tool: web.fetch
-    when: {args.url: {matches: '(?i)^https://[^/?#]*\.(internal|local|localhost|localdomain|lan|corp|home|arpa|svc)([/?#]|$)'}}
+    when: {args.url: {url: {private: true}}}
     then: block
-    reason: that host is not on the public web
+    reason: fetch only well-formed https:// addresses on the public web
   - name: public-pages
     tool: web.fetch
-    when: {args.url: {matches: '^https://([a-zA-Z0-9-]+\.)+[a-zA-Z]{2,}([/?#]|$)'}}
+    when: {args.url: {url: {scheme: https, port: 443}}}
     then: allow
   - name: publishing
     tool: report.publish

@@ -61,7 +61,7 @@ def tables(names: tuple[str, ...], lets_through: bool) -> PartTest:
 
 
 def _is_read_only(statement: Statement, pure_functions: tuple[str, ...]) -> bool | Unknown:
-    if statement.writes:
+    if statement.writes or statement.has_effect:
         return False
     for name in statement.unknown_functions:
         if name not in pure_functions:

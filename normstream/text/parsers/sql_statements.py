@@ -41,7 +41,7 @@ _KINDS: dict[type[exp.Expr], str] = {
     exp.Show: "show",
     exp.Describe: "show",
 }
-_READING = ("select", "show", "transaction")
+READING = ("select", "show", "transaction")
 # SQL Server needs no semicolon between statements. sqlglot reads `SELECT 1 DELETE FROM t` as a
 # query with a column named DELETE, so these words are never taken for names.
 _STATEMENT_WORDS = word_set(
@@ -77,12 +77,13 @@ logging.getLogger("sqlglot").addFilter(lambda _: not _is_parsing.get())
 
 class Statement(NamedTuple):
     kind: str
-    tables: tuple[str, ...]  # in lower case, with their schema if it is written
-    hides_tables: bool  # it may use others too, such as one that is named in a string
-    writes: bool  # or locks, or has another effect
-    unknown_functions: tuple[str, ...]  # whose effects only the database knows
-    all_rows: bool  # it changes or removes rows, and nothing narrows down which
+    all_rows: bool = False  # it changes or removes rows, and nothing narrows down which
     target: str = ""  # the sort of object that it creates, alters or drops, such as "table"
+    tables: tuple[str, ...] = ()  # in lower case, with their schema if it is written
+    hides_tables: bool = False  # it may use others too, such as one that is named in a string
+    writes: bool = False  # itself, or through a statement inside it
+    has_effect: bool = False  # it locks rows, or calls a function such as nextval
+    unknown_functions: tuple[str, ...] = ()  # whose effects only the database knows
 
 
 def read_statements(text: str, dialect: str | None = None) -> tuple[Statement, ...]:
@@ -98,10 +99,10 @@ def _read(shape: str, dialect: str | None) -> tuple[Statement, ...]:
     statements: list[Statement] = []
     for part in dict.fromkeys(map(str.strip, _STATEMENT.findall(shape))):
         if _TRANSACTION.fullmatch(part):
-            statements.append(Statement("transaction", (), False, False, (), False))
+            statements.append(Statement("transaction"))
         elif show := _SHOW.fullmatch(part):
             tables = (show["table"].lower(),) if show["table"] else ()
-            statements.append(Statement("show", tables, bool(show["text"]), False, (), False))
+            statements.append(Statement("show", tables=tables, hides_tables=bool(show["text"])))
         elif part:
             statements += _read_statement(part, dialect)
     if not statements:
@@ -191,9 +192,12 @@ class _Walk:
                     scope = wider
             self._visit(node, scope)
             stack += [(child, scope) for child in node.iter_expressions() if child is not with_]
-        writes = self._has_effect or any(kind not in _READING for kind, _, _ in self._actions)
-        shared = tuple(self._tables), self._hides_tables, writes, tuple(self._unknown)
-        return [Statement(kind, *shared, whole, target) for kind, whole, target in self._actions]
+        writes = any(kind not in READING for kind, _, _ in self._actions)
+        tables, unknown = tuple(self._tables), tuple(self._unknown)
+        return [
+            Statement(*action, tables, self._hides_tables, writes, self._has_effect, unknown)
+            for action in self._actions
+        ]
 
     def _add(self, kind: str, all_rows: bool = False, target: str = "") -> None:
         self._actions[kind, all_rows, target] = None

@@ -39,7 +39,7 @@ _IN_ANY_DIALECT = re.compile(r"'(?:[^'\\]++|\\[^']|'')*+'")
 # A name that stays one name whichever quotes a dialect knows.
 _PLAIN_NAME = re.compile(r"(?:[^'\"`\[\]\\;#$(){}/\-\r\n]|-(?!-)|/(?![/*]))*+")
 _IN_BRACKETS = re.compile(r"\[[^\[\]]*+")
-_VALUE = r"(?:-?\d+|'__\d+__'|(?i:null|true|false|default)|\?)"
+_VALUE = r"(?:(?:-\s*+)?\d+|'__\d+__'|(?i:null|true|false|default)|\?)"
 _LONG_LIST = re.compile(rf"(\(\s*+{_VALUE}\s*+,\s*+{_VALUE})(?:\s*+,\s*+{_VALUE})++(?=\s*+\))")
 _ROW = rf"\(\s*+{_VALUE}(?:\s*+,\s*+{_VALUE})*+\s*+\)"
 _MANY_ROWS = re.compile(rf"({_ROW})(?:\s*+,\s*+{_ROW})++")

@@ -253,7 +253,7 @@ def test_tables(text, tables):
         ("orders, pay", ["orders"], False, True),
         ("query_table('pay')", ["pay"], None, None),
         ("'pay'", ["pay"], None, None),
-        ("(TABLE pay) p", ["pay"], None, None),
+        ("(TABLE pay) p", ["pay"], True, True),
     ],
 )
 def test_names_of_tables_fail_closed_both_ways(source, names, permits, stops):
