@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AwareDatetime, BeforeValidator, Field, model_validator
 
 from normstream.policy.accents import refuse_split_accents
 from normstream.policy.dialects.enforra import EnforraDecision
@@ -12,7 +12,7 @@ from normstream.schemas.event import Name, PlainObject, Usage
 from normstream.schemas.policy import GrantScope
 from normstream.schemas.settings import Duration, OneOrMore, Settings, Text
 
-_VERBS = ("call", "message", "result", "advance", "approve", "deny")
+_VERBS = ("call", "message", "result", "advance", "at", "approve", "deny")
 _EVENT_KEYS = {"id", "agent", "conversation", "context", "usage", "tenant", "judge_objects"}
 # What else a step may say, by its verb.
 _KEYS = {
@@ -20,6 +20,7 @@ _KEYS = {
     "message": {*_EVENT_KEYS, "to", "cites", "repeat", "expect"},
     "result": {*_EVENT_KEYS, "of", "error", "expect"} - {"agent", "conversation"},
     "advance": set(),
+    "at": set(),
     "approve": {"of", "grant", "lasts", "expect"},
     "deny": {"of", "expect"},
 }
@@ -42,6 +43,7 @@ class CaseStep(Settings):
     message: Any = None
     result: Any = None
     advance: Duration | None = None
+    at: AwareDatetime | None = None
     approve: Name | None = None
     deny: Name | None = None
 

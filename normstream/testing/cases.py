@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from normstream.engine.compiled_policy import CompiledPolicy
@@ -82,7 +82,8 @@ class CaseRunner:
         results = []
         with watching(policy, coverage.note):
             for index, case in enumerate(cases):
-                run = _CaseRun(policy, document, ("cases", index), self._live_judge)
+                start = case.steps[0].at if isinstance(case, Case) else None
+                run = _CaseRun(policy, document, ("cases", index), self._live_judge, start)
                 with run.scenario:
                     result = run.steps(case, agent) if isinstance(case, Case) else run.call(case)
                 results.append(result)
@@ -95,9 +96,15 @@ class _CaseRun:
     """The state of one case while it runs."""
 
     def __init__(
-        self, policy: CompiledPolicy, document: Document, at: Location, live_judge: bool
+        self,
+        policy: CompiledPolicy,
+        document: Document,
+        at: Location,
+        live_judge: bool,
+        start: datetime | None,
     ) -> None:
-        self.scenario = Scenario(policy, answers=None if live_judge else {"judge": self._judge})
+        answers = None if live_judge else {"judge": self._judge}
+        self.scenario = Scenario(policy, answers=answers, start=start)
         self._document, self._at = document, at
         self._objections: list[str] = []
         self._calls: list[Decision] = []
@@ -123,6 +130,13 @@ class _CaseRun:
         for index, step in enumerate(case.steps):
             if step.advance is not None:
                 self.scenario.advance(step.advance)
+                continue
+            if step.at is not None:
+                try:
+                    self.scenario.advance(step.at)
+                except ValueError as error:
+                    message = f"{error}; make 'at' the first step, and keep later ones in order"
+                    raise self._document.error(message, *self._at, "steps", index) from None
                 continue
             for turn in range(1, step.repeat + 1):
                 try:

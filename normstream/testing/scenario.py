@@ -1,7 +1,7 @@
 """Test harness: runs scripted events against a policy in memory, on a simulated clock."""
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any, Self
 from weakref import finalize
@@ -26,6 +26,7 @@ class Scenario:
     """`answers` stands in for a kind of question, such as "judge": it maps a payload to a value.
 
     Events belong to `conversation`, which may be changed, and get the ids e1, e2 and so on.
+    The clock starts at `start`, or else at 2027-01-15 08:00 UTC.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Scenario:
         *,
         answers: Mapping[str, Answering] | None = None,
         conversation: str = "c1",
+        start: datetime | None = None,
     ) -> None:
         self.conversation = conversation
         self.decisions: list[Decision] = []
@@ -42,7 +44,7 @@ class Scenario:
         if not isinstance(policy, CompiledPolicy):
             policy = open_policy(policy, given)
         self.policy = policy
-        now = self._now = [_START]
+        now = self._now = [_START if start is None else _seconds(start)]
         handlers = {kind: as_coroutine(answering) for kind, answering in given.items()}
         self._host = EmbeddedHost(policy, None, clock=lambda: now[0], handlers=handlers)
         self._requester = Requester(self._host)
@@ -95,9 +97,15 @@ class Scenario:
         """What has become of a pending decision."""
         return run_sync(self._requester.final(held, 0, blocking))
 
-    def advance(self, time: str | float | timedelta) -> None:
-        """Moves the clock on by a duration such as "5m", or by seconds."""
-        self._now[0] += time if isinstance(time, int | float) else parse_duration(time)
+    def advance(self, time: str | float | timedelta | datetime) -> None:
+        """Moves the clock on by a duration such as "5m", by seconds, or to a moment."""
+        if not isinstance(time, datetime):
+            self._now[0] += time if isinstance(time, int | float) else parse_duration(time)
+        elif _seconds(time) >= self._now[0]:
+            self._now[0] = _seconds(time)
+        else:
+            now = datetime.fromtimestamp(self._now[0], UTC)
+            raise ValueError(f"the clock is at {now.isoformat()}, and can't go back")
         self._host.tick()
 
     def __enter__(self) -> Self:
@@ -110,3 +118,9 @@ class Scenario:
         fields.setdefault("id", f"e{next(self._numbers)}")
         fields.setdefault("conversation", self.conversation)
         return self.check(Event(**fields))
+
+
+def _seconds(moment: datetime) -> float:
+    if moment.tzinfo is None:
+        raise ValueError("give the time a zone, so that the test is the same on every machine")
+    return moment.timestamp()

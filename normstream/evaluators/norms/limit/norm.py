@@ -1,4 +1,4 @@
-"""The `limit` norm: counts and sums over a sliding window or a whole conversation."""
+"""The `limit` norm: counts and sums over a sliding window, a calendar period or a whole conversation."""
 
 import math
 from contextlib import suppress
@@ -36,11 +36,13 @@ from normstream.evaluators.common.group_keys import (
 from normstream.evaluators.common.sliding_window import SlidingWindow
 from normstream.evaluators.norm import State, Violation
 from normstream.evaluators.norms.limit import in_flight
+from normstream.evaluators.norms.limit.periods import Periods
 from normstream.evaluators.reasons import owner_label, stored_label
 from normstream.evaluators.rules.fields import reader
 from normstream.evaluators.rules.selector import CompiledSelector
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.evaluators.tally import Demand, Move, Tally, TallySettings
+from normstream.schemas.calendar import LONGEST, Period, ZoneName
 from normstream.schemas.event import KINDS, Kind
 from normstream.schemas.paths import Path, parse_path
 from normstream.schemas.policy import Policy
@@ -94,6 +96,12 @@ class LimitSettings(TallySettings):
     max: Annotated[int | float | str | FieldValue, BeforeValidator(_maximum)] = Field(
         description="A number, {field: PATH}, or a duration when time is summed. Equality passes."
     )
+    period: Period | None = Field(
+        default=None, description="In place of `window`: the budget starts afresh with each one."
+    )
+    zone: ZoneName | None = Field(
+        default=None, description="The time zone of `period`, such as Europe/Stockholm or UTC."
+    )
     give_back_failed: StrictBool = Field(
         default=False, description="A call whose result is an error gets its charge back."
     )
@@ -110,6 +118,12 @@ class LimitSettings(TallySettings):
                 f"'max' is the duration {self.max}; write a plain number, or limit time with "
                 "'sum: elapsed' or 'sum: usage.duration'"
             )
+        if self.period and self.window:
+            raise ValueError("give a sliding 'window' or a calendar 'period', not both")
+        if bool(self.period) != bool(self.zone):
+            raise ValueError("'period' and 'zone' go together, as in 'period: day, zone: UTC'")
+        if self.sum == ELAPSED and self.period:
+            raise ValueError("'elapsed' takes no 'period'")
         if self.sum == ELAPSED and (self.window or "conversation" not in self.per):
             raise ValueError("'elapsed' takes no 'window', and needs 'conversation' in 'per'")
         if self.give_back_failed and self.sum and self.sum.startswith(("usage.", ELAPSED)):
@@ -123,6 +137,7 @@ class Limit(Tally[LimitSettings]):
     A demand has an `amount`, and `who` names the budget. It has `max` if the maximum comes from a
     field, `unknown` if that field cannot be read, and `passes` if it is charged without a test.
     Under a usage limit, a call adds a `starts` demand and its result an `ends` demand.
+    Each calendar period has a bucket of its own, so a late refund goes to the period that paid.
     """
 
     settings_model = LimitSettings
@@ -133,6 +148,11 @@ class Limit(Tally[LimitSettings]):
         self.reads_whole_event = False
         self.refunds_errors = settings.give_back_failed
         self._charges = SlidingWindow(settings.window)
+        self._periods = None
+        if settings.period and settings.zone:
+            self._periods = Periods(settings.period, settings.zone)
+            self.memory = LONGEST[settings.period]
+            self.slot += settings.period
         self._elapsed = settings.sum == ELAPSED
         self._sum = parse_path(settings.sum) if settings.sum and not self._elapsed else None
         self._read_sum = reader(self._sum) if self._sum else None
@@ -213,7 +233,11 @@ class Limit(Tally[LimitSettings]):
 
     def _demand(self, owner: Row, step: Step, amount: Decimal) -> Demand:
         who = owner_label(self._keys.paths, owner, step)
-        return {"key": bucket_key(owner), "who": who, "amount": str(amount)}
+        demand = {"key": bucket_key(owner), "who": who, "amount": str(amount)}
+        if self._periods:
+            period = self._periods.label(step.moment)
+            demand |= {"key": bucket_key((*owner, period)), "period": period}
+        return demand
 
     def test(self, demand: Demand, now: float, bucket: State) -> Violation | None:
         if "passes" in demand:
@@ -240,6 +264,8 @@ class Limit(Tally[LimitSettings]):
             reason += f" ({self._max_path.text})"
         if self.settings.window:
             reason += f" in {show_duration(self.settings.window)}"
+        elif "period" in demand:
+            reason += f" in the {self.settings.period} {demand['period']} ({self.settings.zone})"
         if self._sum and not self._spent and used < maximum:
             reason += f"; {show_amount(subtract(maximum, used))} is left"
         elif (wait := self._charges.wait(subtract(total, maximum), now, bucket)) < math.inf:
@@ -260,6 +286,8 @@ class Limit(Tally[LimitSettings]):
         elif amount := Decimal(demand["amount"]):
             self._charges.charge(amount, event, now, bucket)
             bucket["who"] = demand["who"]
+            if "period" in demand:
+                bucket["period"] = demand["period"]
         if bucket and "max" in demand:
             bucket["max"] = demand["max"]
 
@@ -276,7 +304,7 @@ class Limit(Tally[LimitSettings]):
             bucket["start"] = min(bucket["start"], move(bucket["start"]))  # or time is given back
 
     def use(self, now: float, bucket: State) -> tuple[str, float, float] | None:
-        if "who" not in bucket:
+        if "who" not in bucket or (self._periods and bucket["period"] != self._periods.label(now)):
             return None
         maximum = bucket.get("max", 0) if self._max_path else self._max
         who = stored_label(self._keys.paths, bucket["who"])
