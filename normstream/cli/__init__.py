@@ -16,6 +16,7 @@ _COMMANDS = {
     "worker": "Decide the events on Kafka.",
     "topics": "Plan or verify the Kafka topics.",
     "keys": "Make signing keys.",
+    "tokens": "Make, list and revoke the service's tokens.",
     "tail": "Follow decisions as they are made.",
     "approvals": "List and answer the calls that are held for a person.",
     "grants": "List and revoke the approvals that stand for later calls.",

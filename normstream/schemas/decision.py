@@ -40,6 +40,11 @@ class Finding(BaseModel):
         description="Those involved, such as a coalition's members or the sides of a quarrel.",
         exclude_if=lambda value: value is None,
     )
+    foreign: list[int] | None = Field(
+        default=None,
+        description="Positions in `evidence` of other teams' events, which a token doesn't show.",
+        exclude_if=lambda value: value is None,
+    )
     to: str | None = Field(default=None, description="The supervisor to tell.")
     observed: bool = Field(default=False, description="Recorded in observe mode, without effect.")
 

@@ -30,6 +30,7 @@ KINDS: tuple[Kind, ...] = ("message", "tool_call", "tool_result")
 USER = "user"
 DEFAULT_CONVERSATION = "default"  # of the events for which a gate was told none
 MAX_EVENT_BYTES = 1_000_000
+IDENTITY = "The sender's verified claims. The service fills them in, and no caller may."
 
 
 def _finite(amount: float) -> float:
@@ -120,6 +121,8 @@ class Event(BaseModel):
     truncated: bool | None = Field(default=None, description="The result was cut to fit.")
     time: Annotated[datetime, AfterValidator(_with_zone)] | None = None
     traceparent: str | None = Field(default=None, max_length=128, description="W3C trace context.")
+    # It stays the last field, for `content_digest`.
+    identity: PlainObject | None = Field(default=None, description=IDENTITY)
 
     if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
 
@@ -171,10 +174,12 @@ def too_large(size: int) -> str:
 
 
 def content_digest(event: Event, data: bytes) -> str:
-    """A digest that tells a retry from a reused id. It ignores the time and the trace."""
-    if event.time is None and event.traceparent is None:
-        return digest(data)
-    return digest(_encode(replace_unchecked(event, time=None, traceparent=None)))
+    """A digest that tells a retry from a reused id. It ignores time, trace and identity."""
+    if event.time is not None or event.traceparent is not None:
+        data = _encode(replace_unchecked(event, time=None, traceparent=None, identity=None))
+    elif event.identity is not None:  # cutting it off is quicker than encoding the rest again
+        data = data[: -len(b',"identity":}') - len(encode(event.identity))] + b"}"
+    return digest(data)
 
 
 def call_digest(event: Event) -> str:

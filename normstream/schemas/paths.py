@@ -10,7 +10,7 @@ from normstream.schemas.errors import suggest
 from normstream.schemas.event import Usage
 from normstream.schemas.parsers import PARSERS
 
-NESTED_ROOTS = ("args", "context", "content", "usage", "results", "cites")
+NESTED_ROOTS = ("args", "context", "content", "usage", "results", "cites", "identity")
 FLAT_ROOTS = ("agent", "role", "to", "tool", "kind", "tenant", "id", "conversation", "error")
 EACH = None  # the key that stands for [*]
 PART = "#part"  # the root of a path to a part of a parsed field; its first key is the parser's name

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from normstream.schemas.decision import Decision, Finding, Signoff, Verdict
-from normstream.schemas.event import Event, Kind, Name
+from normstream.schemas.event import IDENTITY, Event, Kind, Name, PlainObject
 from normstream.schemas.judges import JudgeBudget
 from normstream.schemas.policy import GrantScope
 
@@ -24,6 +24,7 @@ class AboutEvent(Message):
     conversation: Name
     event: Name
     tenant: Name | None = _added(None, "The event's.")
+    identity: PlainObject | None = _added(None, IDENTITY)
 
 
 class Claim(AboutEvent):
@@ -112,6 +113,12 @@ class Signed(Message):
     """A record that counts only with the signature of a key that agents don't hold."""
 
     signature: str = ""
+
+
+class Attestation(Signed):
+    """Vouches for one record's `identity`. Only its signature travels, in a Kafka header."""
+
+    attests: str = Field(description="A digest of the record and its other headers.")
 
 
 class Answer(Signed):

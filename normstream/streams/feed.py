@@ -16,7 +16,7 @@ USERS_GROUPS = "decisions."  # prefix of users' groups, so that none can be the 
 
 
 class RawRecord(Struct, gc=False):
-    """Offsets rise within a shard, and may skip. The last three fields are set on events."""
+    """Offsets rise within a shard, and may skip. The last four fields are set on events."""
 
     stream: Stream
     partition: int
@@ -26,6 +26,7 @@ class RawRecord(Struct, gc=False):
     purpose: Purpose = "check"
     caller: str | None = None
     replay: str | None = None
+    signature: str = ""  # on Kafka, of a record with an identity
 
 
 class Feed(Protocol):

@@ -106,6 +106,8 @@ def _root_reader(path: Path) -> Reader:
             return attrgetter(path.root)
         case "args":
             return _read_args
+        case "identity":  # a host may hold it as a subclass of dict
+            return lambda step: step.event.identity and dict(step.event.identity)
         case "content":
             return partial(_read_data, path) if path.keys else _read_content
         case "results":

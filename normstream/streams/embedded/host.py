@@ -19,6 +19,7 @@ from normstream.schemas import records
 from normstream.schemas.decision import Decision, Purpose
 from normstream.schemas.errors import NormstreamError, PolicyError, Unavailable
 from normstream.schemas.event import Event, new_id
+from normstream.schemas.identity import is_vouched_for
 from normstream.schemas.records import Question, Record, Response, Signed, Waiting
 from normstream.schemas.wire import encode_record
 from normstream.streams.embedded.clock import SteadyClock
@@ -265,6 +266,8 @@ class EmbeddedHost:
         if self.is_closed:
             raise Unavailable("the gate is closed")
         runner = self._runner
+        if type(record) is not Event or record.identity is not None:
+            is_vouched_for(record)  # whatever is on this log counts as verified
         authentic = (
             type(record) is not Event
             and isinstance(record, Signed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from hashlib import sha256
 from operator import methodcaller
 from typing import Any, get_args
 
@@ -15,6 +16,7 @@ from normstream.schemas import records
 from normstream.schemas.decision import INVALID, Decision, Purpose, refusal
 from normstream.schemas.errors import InvalidRecord
 from normstream.schemas.event import Event, serialize
+from normstream.schemas.identity import UnverifiedIdentity
 from normstream.schemas.json_values import encode
 from normstream.schemas.records import Record, Response, Signed, Waiting, partition_of
 from normstream.schemas.wire import encode_record, read_record
@@ -100,6 +102,13 @@ def headers_of(purpose: Purpose, caller: str | None, replay: str | None) -> Head
     return headers
 
 
+def attestation_of(
+    data: bytes, purpose: Purpose, caller: str | None, replay: str | None, signature: str = ""
+) -> records.Attestation:
+    digest = sha256(encode([purpose, caller, replay]) + data).hexdigest()
+    return records.Attestation(attests=digest, signature=signature)
+
+
 def item_of(fetched: Fetched) -> RawRecord:
     # Only the broker's timestamp is trusted. One that the publisher chose becomes 0.
     time = fetched.timestamp / 1000 if fetched.timestamp_type == TIMESTAMP_LOG_APPEND_TIME else 0.0
@@ -112,6 +121,8 @@ def item_of(fetched: Fetched) -> RawRecord:
             item.purpose = _PURPOSES.get(value, "check")
         elif name == "replay":
             item.replay = _label(value)
+        elif name == "signature":
+            item.signature = _label(value) or ""
     return item
 
 
@@ -128,6 +139,10 @@ def entry_of(item: RawRecord, verify: Callable[[Signed], bool]) -> LogEntry:
     record, data = read_record(item.data, f"{item.partition}-{item.offset}")
     if len(data) > MAX_VALUE_BYTES:
         raise InvalidRecord(f"the record is {len(data):,} bytes, over {MAX_VALUE_BYTES:,}")
+    if record.__dict__.get("identity") is not None:
+        labels = item.purpose, item.caller, item.replay, item.signature
+        if not verify(attestation_of(item.data, *labels)):
+            raise UnverifiedIdentity
     authentic = type(record) is not Event and isinstance(record, Signed) and verify(record)
     return LogEntry(
         item.offset, item.time, record, data, item.purpose, item.caller, item.replay, authentic
@@ -136,7 +151,7 @@ def entry_of(item: RawRecord, verify: Callable[[Signed], bool]) -> LogEntry:
 
 def is_misplaced(item: RawRecord, partitions: int) -> bool:
     try:
-        record = entry_of(item, lambda _: False).record
+        record = entry_of(item, lambda _: True).record
     except InvalidRecord:
         return False
     return partition_for(record, partitions, item.partition) != item.partition

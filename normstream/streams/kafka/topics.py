@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -73,6 +73,7 @@ class Topics:
         self.rejections, self.replies = self.name("rejections"), self.name("replies")
         self.control, self.approvals = self.name("control"), self.name("approvals")
         self.checkpoints = self.name("checkpoints")
+        self.tokens = self.name("tokens")  # only the decision service needs it
         # Consumer groups: one assigns the partitions, and the other records committed offsets.
         self.workers, self.progress = self.name("workers"), self.name("progress")
 
@@ -119,13 +120,29 @@ class Topics:
                 await asyncio.gather(*(_create(admin, each) for each in missing))
                 counts = await self._until_known(admin, {each.name for each in plan})
 
+    def plan_tokens(self, replicas: int) -> Planned:
+        control = next(each for each in self.plan(1, replicas) if each.role == "control")
+        return replace(control, name=self.tokens, role="tokens")
+
+    async def create_tokens(self, admin: Admin) -> None:
+        """Creates the tokens topic if it is missing, and refuses one that could forget."""
+        plan = self.plan_tokens(await safe_replicas(admin))
+        if not await self.counts(admin, self.tokens):
+            await _create(admin, plan)
+            await self._until_known(admin, {self.tokens})
+        has = (await admin.settings([self.tokens]))[self.tokens]
+        for key in _REQUIRED["control"]:
+            if has[key] != plan.settings[key]:
+                needs = plan.settings[key]
+                raise NormstreamError(f"{self.tokens} has {key}={has[key]}, and needs {needs}")
+
     async def _until_known(self, admin: Admin, names: set[str]) -> dict[str, int]:
         """Each broker learns of a new topic in its own time, so ask until many answers agree."""
         agreeing, enough = 0, 3 * await admin.broker_count()
         async with asyncio.timeout(30):
             while agreeing < enough:
                 await asyncio.sleep(0.02)
-                counts = await self.counts(admin)
+                counts = await self.counts(admin, *names.union(map(self.name, _SETTINGS)))
                 agreeing = agreeing + 1 if names <= counts.keys() else 0
         return counts
 

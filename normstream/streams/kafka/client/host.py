@@ -62,7 +62,7 @@ class KafkaHost:
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
         try:
             self._client().tell(record, data, purpose)
-        except (Unavailable, RuntimeError):  # the latter if no thread can be started
+        except (NormstreamError, RuntimeError):  # the latter if no thread can be started
             with self._lock:
                 self._refused += 1
         return None
@@ -109,7 +109,7 @@ class KafkaHost:
         if self._started is None:
             with self._lock:
                 if self._started is None and not self.is_closed:
-                    self._started = RequestReplyClient(self._brokers, self._topics)
+                    self._started = RequestReplyClient(self._brokers, self._topics, self.keyring)
                     self._finalizer = finalize(self, self._started.close_soon)
                     self._finalizer.atexit = False
         if self.is_closed or self._started is None:

@@ -4,9 +4,10 @@ import asyncio
 import secrets
 import threading
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import cache
 from itertools import count
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -16,16 +17,24 @@ from normstream.engine.io import with_attempt
 from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event, new_id
+from normstream.schemas.identity import is_vouched_for
 from normstream.schemas.records import Cancel, Record, Response, Waiting
 from normstream.schemas.wire import encode_record
 from normstream.streams.host import Request
 from normstream.streams.kafka.client.circuit_breaker import CircuitBreaker
 from normstream.streams.kafka.client.flow_control import FlowControl
 from normstream.streams.kafka.client.session import ClientSession
-from normstream.streams.kafka.records import Headers, headers_of, key_of, partition_for
+from normstream.streams.kafka.records import (
+    Headers,
+    attestation_of,
+    headers_of,
+    key_of,
+    partition_for,
+)
 from normstream.streams.kafka.topics import Topics
 from normstream.streams.kafka.transport.connection import Brokers
 from normstream.streams.loop_thread import LoopThread
+from normstream.streams.signing import Keyring
 
 MAX_QUEUED_BYTES = 64 << 20
 MAX_WAITING = 20_000
@@ -48,9 +57,9 @@ class _Outgoing(NamedTuple):
 
 
 class RequestReplyClient:
-    def __init__(self, brokers: Brokers, topics: Topics) -> None:
+    def __init__(self, brokers: Brokers, topics: Topics, keyring: Callable[[], Keyring]) -> None:
         self.lost = 0  # records that nobody waited for, and that were unsent when it closed
-        self._topics = topics
+        self._topics, self._keyring = topics, cache(keyring)
         self._reply_number = secrets.randbelow(1 << 16)  # picks its partition of the replies topic
         self._name = f"{self._reply_number}.{new_id()}."
         self._numbers = count()
@@ -82,7 +91,7 @@ class RequestReplyClient:
         is_intent = isinstance(record, Event) and record.kind in ("tool_call", "message")
         # A replay's records must stay in order, and results are facts that can't be held back.
         conversation = key_of(record) if is_intent and replay is None else None
-        headers = headers_of(purpose, request.caller, replay)
+        headers = self._headers(record, data, purpose, request.caller, replay)
         outgoing = _Outgoing(record, data, headers, place, request, conversation)
         with self._lock:
             self._require_capacity(len(self._requests) < MAX_WAITING)
@@ -95,9 +104,10 @@ class RequestReplyClient:
         return request
 
     def tell(self, record: Record, data: bytes, purpose: Purpose) -> None:
+        headers = self._headers(record, data, purpose, None, None)
         with self._lock:
             self._require_capacity(True)
-            self._enqueue(_Outgoing(record, data, headers_of(purpose, None, None), None, None))
+            self._enqueue(_Outgoing(record, data, headers, None, None))
 
     def abandon(self, request: Request, cancel: Cancel | None) -> str:
         with self._lock:
@@ -113,8 +123,9 @@ class RequestReplyClient:
                     sent = self._flow.sent_at(request.caller) or waiting[1]
                     self._breaker.given_up(partition_for(cancel, partitions), request.caller, sent)
                 # A cancel is exempt from the size limit: each record has at most one.
-                headers = headers_of("check", request.caller, None)
-                self._enqueue(_Outgoing(cancel, encode_record(cancel), headers, None, None))
+                data = encode_record(cancel)
+                headers = self._headers(cancel, data, "check", request.caller, None)
+                self._enqueue(_Outgoing(cancel, data, headers, None, None))
         if request.pending_until:
             return self._last_error or "a model, a judge or a person had not answered yet"
         return (
@@ -152,6 +163,17 @@ class RequestReplyClient:
         """For the garbage collector, which may be running on any thread, even this one's own."""
         if not self._closed:
             self._background.loop.call_soon_threadsafe(threading.Thread(target=self.close).start)
+
+    def _headers(
+        self, record: Record, data: bytes, purpose: Purpose, caller: str | None, replay: str | None
+    ) -> Headers:
+        """The signature is a header, so that readers of decisions get nothing to send again."""
+        headers = headers_of(purpose, caller, replay)
+        if is_vouched_for(record):
+            keyring = self._keyring().require_master("vouch for an identity")
+            signed = keyring.sign(attestation_of(data, purpose, caller, replay))
+            headers.append(("signature", signed.signature.encode()))
+        return headers
 
     def _require_capacity(self, has_capacity: bool) -> None:
         if self._closed:

@@ -12,6 +12,7 @@ from normstream.schemas import records
 from normstream.schemas.decision import INVALID, refusal
 from normstream.schemas.errors import InvalidRecord, PolicyError, Unavailable
 from normstream.schemas.event import Event
+from normstream.schemas.identity import UnverifiedIdentity
 from normstream.schemas.records import Answer, Approval, Question, Rejection
 from normstream.streams.feed import RawRecord
 from normstream.streams.kafka.records import (
@@ -175,7 +176,9 @@ class PartitionTask:
                 elif publish:
                     publisher.forward(entry, number, home)
             except InvalidRecord as error:
-                outputs += self._refuse(item, str(error)) if publish else ()
+                # Counted, so that a rebuild with other keys is noticed.
+                self._forged += (forged := isinstance(error, UnverifiedIdentity))
+                outputs += self._refuse(item, str(error), forged) if publish else ()
             except (PolicyError, Unavailable, MemoryError):
                 raise
             except Exception as error:
@@ -200,10 +203,12 @@ class PartitionTask:
             entry = LogEntry(entry.offset, entry.time, records.Tick(), b"")  # time passes for both
         return [*self.engine.apply(entry), *outputs, *self.ledger.take_rejections(entry.offset)]
 
-    def _refuse(self, item: RawRecord, reason: str) -> list[Output]:
+    def _refuse(self, item: RawRecord, reason: str, forged: bool = False) -> list[Output]:
         """Rejects a record that can't be decided, and returns a block for whoever sent it."""
         time = datetime.fromtimestamp(item.time or self.engine.now, UTC)
-        rejection = Rejection(partition=self.number, offset=item.offset, time=time, reason=reason)
+        rejection = Rejection(
+            partition=self.number, offset=item.offset, time=time, reason=reason, forged=forged
+        )
         self._publisher.rejection(rejection, item.data)
         if (refused := refusal_of(item, reason)) is not None:
             return [refused]

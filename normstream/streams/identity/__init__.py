@@ -1,0 +1,1 @@
+"""Authentication and authorisation of callers: tokens, JWTs, and what a holder may say."""
