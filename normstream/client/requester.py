@@ -123,7 +123,9 @@ class Requester:
             self._log_how_to_approve(event, decision)
             # A call with a generated id is never retried, so a later approval is useless.
             withdraw = "id" not in event.model_fields_set
-            decision = await self.final(decision, max_wait, waiter, withdraw=withdraw)
+            decision = await self.final(
+                decision, max_wait, waiter, withdraw=withdraw, maskable=event.maskable
+            )
         if must_claim and decision.allowed and event.kind == "tool_call" and not self.observing:
             # No digest is needed: submitting the call showed that it is the same one.
             decision = await self._claim(event, None, waiter)
@@ -144,14 +146,20 @@ class Requester:
 
     async def _claim(self, event: Event, digest: str | None, waiter: WaitStrategy) -> Decision:
         cancel = _cancel(event)
-        claim = Claim(**cancel.model_dump(exclude={"kind"}), digest=digest)
+        claim = Claim(**cancel.model_dump(exclude={"kind"}), digest=digest, maskable=event.maskable)
         try:
             return await self.ask(claim, waiter, cancel)  # type: ignore[return-value]
         except Unavailable as error:
             return self.failure(event.id, event.conversation, error)
 
     async def final(
-        self, decision: Decision, max_wait: float, waiter: WaitStrategy, *, withdraw: bool = False
+        self,
+        decision: Decision,
+        max_wait: float,
+        waiter: WaitStrategy,
+        *,
+        withdraw: bool = False,
+        maskable: bool = False,
     ) -> Decision:
         """The final decision, or the pending one again after `max_wait` seconds.
 
@@ -159,7 +167,8 @@ class Requester:
         """
         deadline = monotonic() + max_wait
         conversation, event, tenant = decision.conversation, decision.event, decision.tenant
-        watch = Watch(conversation=conversation, event=event, tenant=tenant)
+        maskable = maskable or decision.masked is not None
+        watch = Watch(conversation=conversation, event=event, tenant=tenant, maskable=maskable)
         cancel = Cancel(conversation=conversation, event=event, tenant=tenant) if withdraw else None
         while decision.verdict == "pending":
             left = max(deadline - monotonic(), 0)

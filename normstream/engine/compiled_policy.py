@@ -35,7 +35,9 @@ class BoundNorm(CompiledClause):
     """A norm as the engine applies it."""
 
     def __init__(self, norm: Norm[Any], *, observed: bool) -> None:
-        super().__init__(norm.settings, norm.action, observed=observed)
+        # As a clause, a norm that masks is one that blocks: that is the fate of what isn't masked.
+        self.masks = norm.action == "mask"
+        super().__init__(norm.settings, "block" if self.masks else norm.action, observed=observed)
         self.norm = norm
         self.slot = norm.slot
         self.selects = norm.selects if norm.selects.narrows else None
@@ -141,7 +143,13 @@ class CompiledPolicy:
         self.tallies = {n.slot: n for n in self.norms if isinstance(n, BoundTally)}
         self.quotes = any(may_quote(bound.norm.settings) for bound in self.norms)
         plain = [n for n in self.norms if not isinstance(n, BoundTally)]
-        self.checks = {kind: [n for n in plain if kind in n.norm.selects.kinds] for kind in KINDS}
+        by_kind = {kind: [n for n in plain if kind in n.norm.selects.kinds] for kind in KINDS}
+        self.checks = {kind: [n for n in norms if not n.masks] for kind, norms in by_kind.items()}
+        self.masks = {
+            kind: masks
+            for kind, norms in by_kind.items()
+            if (masks := [n for n in norms if n.masks])
+        }
         self.committers = [n for n in plain if type(n.norm).commit is not Norm.commit]
         self.aggregators: dict[str, tuple[BoundNorm, Aggregator]] = {
             n.slot: (n, n.norm)

@@ -13,6 +13,7 @@ from normstream.engine.idempotency import for_tenant
 from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output, is_same_attempt
 from normstream.engine.limits import ledger
 from normstream.engine.limits.judge_budget import spend
+from normstream.engine.masking import published_unevaluated
 from normstream.engine.pending import approvals, before_policy, grants
 from normstream.engine.pending.queue import PendingQueue, approval_of, entry_of
 from normstream.engine.state import migration, quotas, retention, tenants
@@ -300,6 +301,10 @@ class Engine:
                 id_record.call_digest = call_digest(event)
             if policy.keeps_args_of(id_record.tool):
                 id_record.args = event.args or {}
+        if pending is not None and earlier is not None and earlier.mask is not None:
+            # An executor presents the masked form, and the id must still fit the original.
+            id_record.digest, id_record.call_digest = earlier.digest, earlier.call_digest
+            id_record.mask = earlier.mask
 
         Evaluation(
             state, self._queue, policy, entry, event, conversation, key, id_record, pending
@@ -326,7 +331,9 @@ class Engine:
         if decision is not None:
             place = state.partition, state.offset, state.now
             decision, durable = for_tenant(decision, event.tenant), durable and bool(decision)
-            state.outputs.append(DecisionOutput(decision, entry, *place, entry.caller, durable))
+            output = DecisionOutput(decision, entry, *place, entry.caller, durable)
+            output.masked_input = published_unevaluated(state, entry, event, decision)
+            state.outputs.append(output)
 
     def _resume(self, key: str, pending: PendingEvent, refusal: Finding | None = None) -> None:
         state, id_record = self._state, self._state.ids.get(key)

@@ -1,6 +1,5 @@
 """Evaluation of one event, from checking it to replying. Start at `Evaluation.decide`."""
 
-from functools import partial
 from typing import Any
 
 from normstream.engine import aggregation, commit
@@ -9,6 +8,7 @@ from normstream.engine.findings import APPROVE, BLOCK, HALT, Findings
 from normstream.engine.halts import find_halt, halt_conversation
 from normstream.engine.io import DecisionOutput, LogEntry
 from normstream.engine.limits.buckets import Buckets
+from normstream.engine.masking import Masking, for_caller
 from normstream.engine.pending import approvals
 from normstream.engine.pending.queue import PendingQueue, new_pending_event
 from normstream.engine.pending.requests import PendingRequests
@@ -20,9 +20,11 @@ from normstream.engine.state.partition_state import (
     State,
 )
 from normstream.evaluators.reasons import remember_secrets
+from normstream.evaluators.step import Step
 from normstream.schemas.decision import Decision, Finding, Verdict, trusted_decision
 from normstream.schemas.event import Event, is_generated
 from normstream.schemas.records import Receipt
+from normstream.schemas.wire import read_event
 
 _NO_STATES: dict[str, Any] = {}
 _TOO_MANY_HELD = Finding(
@@ -43,6 +45,7 @@ class Evaluation:
         "id_record",
         "is_halted",
         "key",
+        "masking",
         "passed_norms",
         "pending",
         "policy",
@@ -68,7 +71,11 @@ class Evaluation:
         self.entry, self.event, self.id_record = entry, event, id_record
         self.conversation, self.key, self.pending = conversation, key, pending
         self.step = step = commit.step_of(state, policy, event, conversation)
-        self.found = Findings(policy.observing or entry.purpose == "observe", step)
+        observing = policy.observing or entry.purpose == "observe"
+        self.masking: Masking | None = None
+        if policy.masks or id_record.mask is not None:
+            step = self._mask(observing)
+        self.found = Findings(observing, step)
         self.states, self.is_halted = _NO_STATES, False
         # For a call that is decided again: the digests of the norms that allowed it, by slot.
         self.passed_norms: dict[str, str] | None = None
@@ -82,6 +89,19 @@ class Evaluation:
             self.states = kept.norms
             if policy.quotes:
                 remember_secrets(step, self.states)
+
+    def _mask(self, observing: bool) -> Step:
+        """From here on, the masked event stands in for the one on the log."""
+        id_record, norms = self.id_record, self.policy.masks.get(self.event.kind, [])
+        masking = Masking(norms, self.entry, self.step, id_record.mask, observing=observing)
+        self.masking, id_record.mask = masking, masking.mask
+        self.entry, self.event, self.step = masking.entry, masking.event, masking.step
+        if id_record.args is not None:
+            id_record.args = self.step.event.args or {}
+        if self.pending is not None and masking.mask is not None:
+            self.pending.data = self.entry.data.decode()
+            self.state.ids.put(self.key, id_record, self.state.now)
+        return self.step
 
     def decide(self, refusal: Finding | None = None) -> None:
         """With a refusal, such as a person's denial, the event is blocked whatever is found."""
@@ -97,6 +117,8 @@ class Evaluation:
 
         # 2. Check the rules, the norms and the conversation's own limits. This changes nothing.
         found.match_rules(policy, self.step)
+        if self.masking is not None:
+            self.masking.add_to(found)
         if policy.norms:
             norms = policy.checks[event.kind]
             if passed := self.passed_norms:
@@ -261,15 +283,16 @@ class Evaluation:
                 durable = entry.purpose != "observe" and entry.replay is None
         state.ids.put(self.key, id_record, state.now)
         caller = entry.caller if pending is None and reply else None
-        state.outputs.append(
-            DecisionOutput(
-                decision, entry, state.partition, state.offset, state.now, caller, durable
-            )
-        )
+        place = state.partition, state.offset, state.now
+        output = DecisionOutput(decision, entry, *place, caller, durable)
+        if self.masking is not None:
+            output.masked_input = self.masking.published()
+        state.outputs.append(output)
         if pending is not None:
             self._reply_to_waiters(pending, decision, final, durable)
         if findings and final and self.policy.notifies:
-            self.queue.escalate(entry, event, decision)
+            shown = event if output.masked_input is None else read_event(output.masked_input, "")[0]
+            self.queue.escalate(entry, shown, decision)
 
     def _allow_call(self, decision: Decision) -> None:
         """Releases the call to its caller, or sets how long it may wait to be claimed."""
@@ -304,12 +327,19 @@ class Evaluation:
         )
         if pending is not None and pending.allowed_under is not None:
             more["repeat"] = True
+        if self.id_record.mask is not None and verdict != "block":
+            more["masked"] = self.id_record.mask.fields
         return decision.model_copy(update=more) if any(more.values()) else decision
 
     def _reply_to_waiters(
         self, pending: PendingEvent, decision: Decision, final: bool, durable: bool
     ) -> None:
-        id_record, reply = self.id_record, partial(self.state.reply, durable=durable)
+        id_record = self.id_record
+
+        def reply(caller: str, decision: Decision) -> None:
+            told = for_caller(decision, caller not in (pending.cannot_mask or ()))
+            self.state.reply(caller, told, durable=durable)
+
         for caller in pending.callers:
             if caller == id_record.owner or decision.approval is not None:
                 reply(caller, decision)

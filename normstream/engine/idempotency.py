@@ -3,6 +3,7 @@
 from normstream.engine import commit
 from normstream.engine.halts import find_halt
 from normstream.engine.io import LogEntry, is_same_attempt
+from normstream.engine.masking import for_caller
 from normstream.engine.pending.queue import new_pending_event
 from normstream.engine.state import quotas, tenants
 from normstream.engine.state.partition_state import (
@@ -45,7 +46,7 @@ def for_tenant(decision: Decision, tenant: str | None) -> Decision:
 
 def is_same(event: Event, id_record: IdempotencyRecord, digest: str) -> bool:
     """A call's context is ignored, since another request may be resuming the call."""
-    if id_record.digest in (digest, ""):
+    if id_record.digest in (digest, "") or _is_masked_form(id_record, digest):
         return True
     if event.kind != "tool_call":
         return False
@@ -75,6 +76,7 @@ def is_outdated(
         and state.now <= id_record.valid_until  # this is 0 for anything but a call
         and entry.replay is None
         and entry.purpose != "observe"
+        and (event.maskable or id_record.mask is None)
         and is_same(event, id_record, digest)
     )
 
@@ -98,16 +100,22 @@ def repeat(
     """The decision for an id that is submitted again; None if it is still being decided."""
     if not is_same(event, id_record, digest):
         return state.refusal(event.id, event.conversation, "reused-id", _REUSED)
+    maskable = event.maskable or entry.replay is not None
     if id_record.verdict != "asking":
+        if (
+            refused := _refusal_of_mask(id_record, event.id, event.conversation, maskable)
+        ) is not None:
+            return refused
         if entry.purpose != "run":
             state.unclaimed.remove(key)  # this caller may run it without a claim
         decision = _recorded(state, key, id_record, event.id, event.conversation, repeat=True)
         if not decision.findings:
             return decision
+        decision = for_caller(decision, maskable)
         # Findings that release 0.2.0 stored may quote a secret.
         return decision.model_copy(update={"findings": stored_findings(decision.findings, event)})
     if (pending := state.pending.get(key)) is not None:
-        _listen(state, key, pending, pending.callers, entry.caller)
+        _listen(state, key, pending, pending.callers, entry.caller, maskable)
     return None
 
 
@@ -115,25 +123,39 @@ def watch(state: State, entry: LogEntry, request: Watch) -> None:
     key = key_of(state, entry, request)
     id_record = state.ids.get(key)
     if (pending := state.pending.get(key)) is not None:
-        return _listen(state, key, pending, pending.watchers, entry.caller)
+        return _listen(state, key, pending, pending.watchers, entry.caller, request.maskable)
     if id_record is None:
         return state.reply(entry.caller, for_tenant(_unknown(state, request), request.tenant))
+    if (
+        refused := _refusal_of_mask(
+            id_record, request.event, request.conversation, request.maskable
+        )
+    ) is not None:
+        return state.reply(entry.caller, for_tenant(refused, request.tenant))
     if (unclaimed := state.unclaimed.get(key)) is not None and unclaimed.purpose != "run":
         state.unclaimed.remove(key)  # this caller may run it without a claim
     final = _recorded(state, key, id_record, request.event, request.conversation, repeat=False)
+    final = for_caller(final, request.maskable)
     durable = final.allowed and id_record.tool is not None
     return state.reply(entry.caller, for_tenant(final, request.tenant), durable=durable)
 
 
 def claim(state: State, entry: LogEntry, request: Claim) -> Decision:
     """Releases an allowed call to one claimant. The others learn its outcome."""
+    return for_caller(_claim(state, entry, request), request.maskable)
+
+
+def _claim(state: State, entry: LogEntry, request: Claim) -> Decision:
     key = key_of(state, entry, request)
     event, conversation = request.event, request.conversation
     id_record = state.ids.get(key)
     if id_record is None or id_record.verdict == "asking" or entry.replay is not None:
         return _unknown(state, request)
-    if id_record.digest and request.digest not in (None, id_record.digest):
+    is_other = id_record.digest and request.digest not in (None, id_record.digest)
+    if is_other and not _is_masked_form(id_record, request.digest):
         return state.refusal(event, conversation, "reused-id", _REUSED)
+    if (refused := _refusal_of_mask(id_record, event, conversation, request.maskable)) is not None:
+        return refused
     if id_record.verdict != "allow" or id_record.outcome is not None:
         return _recorded(state, key, id_record, event, conversation, repeat=True)
     if id_record.tool is None:
@@ -199,16 +221,37 @@ def note_outcome(state: State, result: Event, conversation: str) -> bool:
     return True
 
 
+def _is_masked_form(id_record: IdempotencyRecord, digest: str | None) -> bool:
+    return id_record.mask is not None and id_record.mask.digest == digest
+
+
+def _refusal_of_mask(
+    id_record: IdempotencyRecord, event: str, conversation: str, maskable: bool
+) -> Decision | None:
+    """The block for a caller that can't apply this event's mask. The allow stays, for others."""
+    if maskable or id_record.mask is None or id_record.verdict != "allow" or id_record.outcome:
+        return None
+    return for_caller(id_record.decision(event, conversation, repeat=False), False)
+
+
 def _policy_changed(state: State, id_record: IdempotencyRecord) -> bool:
     return state.policy is not None and id_record.policy != state.policy.hash and state.version > 1
 
 
 def _listen(
-    state: State, key: str, pending: PendingEvent, listeners: list[str], caller: str | None
+    state: State,
+    key: str,
+    pending: PendingEvent,
+    listeners: list[str],
+    caller: str | None,
+    maskable: bool,
 ) -> None:
     if caller is not None:
         listeners.append(caller)
         del listeners[1:-MAX_LISTENERS]
+        if not maskable:
+            unable = {caller, *(pending.cannot_mask or ())}
+            pending.cannot_mask = sorted(unable & {*pending.callers, *pending.watchers})
     state.pending.put(key, pending, state.now)
     state.reply(caller, Waiting(seconds=pending.deadline - state.now))
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from msgspec import Raw, Struct
 
 from normstream.schemas.decision import Decision, Purpose
-from normstream.schemas.event import Event
+from normstream.schemas.event import Event, without_maskable
 from normstream.schemas.json_values import encode
 from normstream.schemas.records import (
     Answer,
@@ -56,6 +56,7 @@ class DecisionOutput(Struct, gc=False):
     caller: str | None
     durable: bool = False  # its record must be on disk before the caller acts on it
     follows: str | None = None  # for findings that came after an event was decided: its id
+    masked_input: bytes | None = None  # what consumers get in place of the event on the log
 
     @property
     def event(self) -> Event:
@@ -65,7 +66,9 @@ class DecisionOutput(Struct, gc=False):
         """The JSON of a DecisionRecord."""
         entry = self.entry
         fields = self.decision.plain()
-        fields["input"] = Raw(entry.data)
+        if self.masked_input is not None:
+            fields.pop("masked", None)  # `input` has it, and twice might not fit in a record
+        fields["input"] = Raw(without_maskable(self.masked_input or entry.data))
         fields["partition"] = self.partition
         fields["offset"] = entry.offset
         fields["decided_at"] = self.decided_at

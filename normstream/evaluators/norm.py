@@ -60,6 +60,10 @@ class Norm(Generic[S]):
         """
         raise NotImplementedError
 
+    def mask(self, step: Step) -> dict[str, Any]:
+        """For `then: mask`: the event's fields that change when what `check` found is replaced."""
+        raise NotImplementedError
+
     def commit(self, step: Step, state: State) -> None:
         """Remembers an event that went through. It sees every event, selected or not."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from normstream.schemas.event import Event, as_text
+from normstream.schemas.event import Event, as_text, replace_unchecked
 from normstream.text.decoding import parse_json
 
 RECORDED_TIME = "#recorded"  # in the memo of a replayed event that has a time
@@ -57,6 +57,14 @@ class Step:
         """The time that calendars go by: log time, or in a replay the time that was recorded."""
         recorded: float = self.memo.get(RECORDED_TIME, self.now)
         return recorded
+
+    def with_fields(self, fields: Mapping[str, Any]) -> "Step":
+        """The same surroundings, with other values in the event."""
+        step = Step(replace_unchecked(self.event, **fields), self.now, self.role, self.call)
+        step.lookup = self.lookup
+        if RECORDED_TIME in self.memo:
+            step.memo[RECORDED_TIME] = self.memo[RECORDED_TIME]
+        return step
 
     @property
     def text(self) -> str:

@@ -1,13 +1,14 @@
 """Decision models: the engine's verdict on an event, and the findings behind it."""
 
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
 
 from normstream.schemas.event import Event
 
-Action = Literal["allow", "log", "warn", "escalate", "approve", "block", "halt"]
+Action = Literal["allow", "log", "mask", "warn", "escalate", "approve", "block", "halt"]
 Verdict = Literal["allow", "block", "pending"]
 Outcome = Literal["ok", "error", "unknown"]
 # check: the publisher only asks. run: it runs the call itself, so an allow is its claim.
@@ -19,6 +20,15 @@ INVALID = "invalid-event"  # the rule reported for a record that is not a valid 
 HALTED = "halted"  # the rule reported for an event that a halt stops
 POLICY_CHANGED = "policy-changed"  # refuses a claim until the call is submitted again
 STOPPING: frozenset[Action] = frozenset({"approve", "block", "halt"})
+MASKABLE_FIELDS = ("args", "content", "error")
+
+
+class Masked(TypedDict, total=False):
+    """The fields of an event that a mask changed. Each replaces the event's own, whole."""
+
+    args: dict[str, Any]
+    content: Any
+    error: str
 
 
 class Finding(BaseModel):
@@ -83,6 +93,11 @@ class Decision(BaseModel):
         default=None, description="Set when the call was already released: how that attempt ended."
     )
     tenant: str | None = Field(default=None, description="The event's.")
+    masked: Masked | None = Field(
+        default=None,
+        description="Use these in place of the event's fields. Only in a reply.",
+        exclude_if=lambda value: value is None,
+    )
 
     @property
     def allowed(self) -> bool:

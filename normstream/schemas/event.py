@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import count
-from operator import itemgetter
+from operator import itemgetter, not_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import msgspec
@@ -30,6 +30,7 @@ KINDS: tuple[Kind, ...] = ("message", "tool_call", "tool_result")
 USER = "user"
 DEFAULT_CONVERSATION = "default"  # of the events for which a gate was told none
 MAX_EVENT_BYTES = 1_000_000
+_MASKABLE = b',"maskable":true}'
 IDENTITY = "The sender's verified claims. The service fills them in, and no caller may."
 
 
@@ -121,8 +122,15 @@ class Event(BaseModel):
     truncated: bool | None = Field(default=None, description="The result was cut to fit.")
     time: Annotated[datetime, AfterValidator(_with_zone)] | None = None
     traceparent: str | None = Field(default=None, max_length=128, description="W3C trace context.")
-    # It stays the last field, for `content_digest`.
+    # Only `maskable` may follow it, for `content_digest`.
     identity: PlainObject | None = Field(default=None, description=IDENTITY)
+    # This field stays last, so that `without_maskable` finds it at the end of the bytes.
+    maskable: bool = Field(
+        default=False,
+        strict=True,
+        description="The caller will use the decision's `masked` in place of what it sent.",
+        exclude_if=not_,
+    )
 
     if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
 
@@ -146,7 +154,10 @@ class Event(BaseModel):
 
 # This struct omits fields that are None, twice as fast as a dict comprehension.
 _OnTheWire = msgspec.defstruct(
-    "_OnTheWire", [(name, Any, None) for name in Event.model_fields], omit_defaults=True, gc=False
+    "_OnTheWire",
+    [(name, Any, False if name == "maskable" else None) for name in Event.model_fields],
+    omit_defaults=True,
+    gc=False,
 )
 _values_of = itemgetter(*Event.model_fields)
 
@@ -173,13 +184,18 @@ def too_large(size: int) -> str:
     return f"the event is {size:,} bytes, over the limit of 1 MB; send a reference to the data"
 
 
+def without_maskable(data: bytes) -> bytes:
+    """An event's bytes without `maskable`, which describes its caller and not the event."""
+    return data[: -len(_MASKABLE)] + b"}" if data.endswith(_MASKABLE) else data
+
+
 def content_digest(event: Event, data: bytes) -> str:
-    """A digest that tells a retry from a reused id. It ignores time, trace and identity."""
+    """A digest that tells a retry from a reused id. It ignores all that is about the request."""
     if event.time is not None or event.traceparent is not None:
         data = _encode(replace_unchecked(event, time=None, traceparent=None, identity=None))
     elif event.identity is not None:  # cutting it off is quicker than encoding the rest again
-        data = data[: -len(b',"identity":}') - len(encode(event.identity))] + b"}"
-    return digest(data)
+        data = without_maskable(data)[: -len(b',"identity":}') - len(encode(event.identity))] + b"}"
+    return digest(without_maskable(data))
 
 
 def call_digest(event: Event) -> str:

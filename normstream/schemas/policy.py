@@ -3,10 +3,18 @@
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    WithJsonSchema,
+    model_validator,
+)
 
 from normstream.schemas.conditions import Condition
-from normstream.schemas.decision import Action
+from normstream.schemas.decision import STRENGTH, Action
 from normstream.schemas.errors import Location, Problem
 from normstream.schemas.event import Kind, Name
 from normstream.schemas.json_values import digest_of
@@ -32,6 +40,19 @@ def _argument_pairs(value: object) -> object:
 Match = Annotated[
     dict[PathText, PathText],
     BeforeValidator(_argument_pairs, json_schema_input_type=str | list[str] | dict[str, str]),
+]
+
+
+def _not_mask(action: Action) -> Action:
+    if action == "mask":
+        raise ValueError("only a norm with 'use: pattern' can mask, since it finds what to replace")
+    return action
+
+
+ActionButMask = Annotated[
+    Action,
+    AfterValidator(_not_mask),
+    WithJsonSchema({"type": "string", "enum": [each for each in STRENGTH if each != "mask"]}),
 ]
 
 
@@ -88,20 +109,22 @@ class Clause(Selector):
 
 
 class Rule(Clause):
-    then: Action
+    then: ActionButMask
 
 
 class NormSettings(Clause):
     """Base of every norm's settings. Without `then`, the norm's own default applies."""
 
     use: Text
-    then: Action | None = None
+    then: ActionButMask | None = None
 
 
 class NormSpec(NormSettings):
     """A norm as written. Its own keys are checked when the policy is compiled."""
 
     model_config = ConfigDict(extra="allow")
+
+    then: Action | None = None
 
 
 class Lookup(Settings):
@@ -132,7 +155,7 @@ class Policy(Settings):
     description: str | None = None
     version: str | None = Field(default=None, description="Your own label, kept in run records.")
     mode: Mode = "enforce"
-    default: Action = Field(description="For tool calls that no rule matches.")
+    default: ActionButMask = Field(description="For tool calls that no rule matches.")
     include: list["str | Policy"] = Field(default_factory=list)
     agents: dict[Name, Agent] = Field(default_factory=dict)
     results: dict[Name, Lookup] = Field(default_factory=dict)

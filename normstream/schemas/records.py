@@ -32,6 +32,7 @@ class Claim(AboutEvent):
 
     kind: Literal["claim"] = "claim"
     digest: str | None = Field(default=None, description="Of the event the claimant would run.")
+    maskable: bool = _added(False, "As on an event.")
 
 
 class Cancel(AboutEvent):
@@ -44,6 +45,7 @@ class Watch(AboutEvent):
     """Asks for an event's final decision, now or when there is one."""
 
     kind: Literal["watch"] = "watch"
+    maskable: bool = _added(False, "As on an event.")
 
 
 class Upcoming(Message):

@@ -15,7 +15,7 @@ from normstream.engine.state import quotas
 from normstream.engine.state.partition_state import Notice, PendingEvent, State, conversation_of
 from normstream.evaluators.reasons import stored_findings
 from normstream.schemas.decision import Decision
-from normstream.schemas.event import Event
+from normstream.schemas.event import Event, without_maskable
 from normstream.schemas.records import Approval, Question, Release, Reserve
 from normstream.schemas.wire import read_event
 
@@ -132,8 +132,8 @@ class PendingQueue:
         ):
             payload = {
                 "type": "escalation",
-                "decision": decision.model_dump(mode="json"),
-                "event": event.model_dump(mode="json", exclude_none=True),
+                "decision": decision.model_dump(mode="json", exclude={"masked"}),
+                "event": event.model_dump(mode="json", exclude_none=True, exclude={"maskable"}),
             }
             what = f"{self._state.partition}-{entry.offset}"
             self.notify(entry, what, payload)
@@ -217,7 +217,8 @@ def entry_of(pending: PendingEvent) -> tuple[LogEntry, Event]:
 
 
 def approval_of(pending: PendingEvent) -> Approval:
-    approval = Approval.model_validate({**(pending.approval or {}), "event": entry_of(pending)[1]})
+    event = read_event(without_maskable(pending.data.encode()), "")[0]
+    approval = Approval.model_validate({**(pending.approval or {}), "event": event})
     # A request that release 0.2.0 left open may quote a secret.
     findings = stored_findings(approval.findings, approval.event)
     return approval.model_copy(update={"findings": findings})

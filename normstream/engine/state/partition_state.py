@@ -33,6 +33,14 @@ def conversation_of(key: str) -> str:
     return key.rpartition(SEP)[0]
 
 
+class Mask(msgspec.Struct, array_like=True):
+    """What masks made of an event."""
+
+    fields: dict[str, Any]  # as in `Decision.masked`
+    findings: list[dict[str, Any]]
+    digest: str  # of the masked event, which is the one that consumers of the decision know
+
+
 class IdempotencyRecord(Stored):
     """What is kept under an event's id: its decision, and for a call, the outcome."""
 
@@ -55,6 +63,7 @@ class IdempotencyRecord(Stored):
     votes: list[dict[str, Any]] | None = None  # of an approved call, until it is released
     holders: list[str] | None = None  # whose quotas it counts against
     has_claimant: bool = False  # a claim was refused as outdated, so the call has not run
+    mask: Mask | None = None
 
     def blank(self, digest: str, owner: str | None) -> "IdempotencyRecord":
         """A blank record to take this one's place."""
@@ -65,6 +74,8 @@ class IdempotencyRecord(Stored):
     def decision(self, event: str, conversation: str, *, repeat: bool) -> Decision:
         fields: dict[str, Any] = {"findings": [], **(self.details or {})}
         fields.update(event=event, conversation=conversation, verdict=self.verdict, repeat=repeat)
+        if self.mask is not None and self.verdict != "block":
+            fields["masked"] = self.mask.fields
         return Decision(policy=self.policy, rule=self.rule, outcome=self.outcome, **fields)
 
 
@@ -215,6 +226,7 @@ class PendingEvent(Stored):
     allowed_under: str | None = None  # the earlier policy, if the call is being decided again
     had_dry_run: bool = False  # the ledger was consulted before people were asked
     may_have_run: bool = False  # under its earlier allow, so it is charged even if blocked
+    cannot_mask: list[str] | None = None  # the callers and watchers that can't apply a mask
 
 
 class State:

@@ -1,19 +1,23 @@
 """Pattern matching: finds secrets, personal data and your own regular expressions in events."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from normstream.evaluators.common.content_norm import ContentNorm, ContentSettings
 from normstream.evaluators.norm import State, Violation
 from normstream.evaluators.reasons import quotable
 from normstream.evaluators.step import Step
+from normstream.schemas.decision import MASKABLE_FIELDS, Action
 from normstream.schemas.event import as_text
+from normstream.schemas.paths import EACH, parse_path
 from normstream.schemas.policy import Policy
 from normstream.schemas.regex import Regex, compile_regex
 from normstream.schemas.settings import OneOrMore
-from normstream.text.decoding import texts
-from normstream.text.sensitive.scanner import KINDS, SETS, kinds_in
+from normstream.text.decoding import parse_container, texts
+from normstream.text.sensitive.expressions import ExpressionScanner
+from normstream.text.sensitive.scanner import KINDS, SETS, kinds_in, name_of_kind, redact
 from normstream.text.words import unmask
 
 if TYPE_CHECKING:
@@ -40,6 +44,20 @@ class PatternSettings(ContentSettings):
         default=None,
         description="A find of a built-in set passes if one of these matches it all.",
     )
+    then: Action | None = None
+
+    @model_validator(mode="after")
+    def _can_mask(self) -> Self:
+        if self.then != "mask":
+            return self
+        if self.must_match and not (self.sets or self.must_not_match):
+            raise ValueError("'must_match' finds nothing to mask; add 'sets' or 'must_not_match'")
+        root = self.field and parse_path(self.field).root
+        if root and root not in MASKABLE_FIELDS:
+            raise ValueError(f"'{self.field}' can't be masked; only args, content and error can")
+        if root == "args" and "tool_result" in (self.kind or ()):
+            raise ValueError(f"'{self.field}' can't be masked once the call has a result")
+        return self
 
 
 class Pattern(ContentNorm[PatternSettings]):
@@ -57,6 +75,8 @@ class Pattern(ContentNorm[PatternSettings]):
             [compile_regex(regex) for regex in regexes or ()]
             for regexes in (settings.must_not_match, settings.must_match, settings.ignore)
         )
+        masks = self.action == "mask"
+        self._expressions = ExpressionScanner(self._forbidden) if masks else None
         # `must_match` applies to messages only, unless the settings choose other events.
         self._requires_of_all = bool(
             settings.kind or settings.field or len(self.selects.kinds) == 1
@@ -76,6 +96,28 @@ class Pattern(ContentNorm[PatternSettings]):
                 problem = self._missing_match(values)
         return Violation(f"{self.subject(step)} {problem}", [event.id]) if problem else None
 
+    def mask(self, step: Step) -> dict[str, Any]:
+        path, changed = self._path, {}
+        for name in (path.root,) if path else MASKABLE_FIELDS:
+            value = getattr(step.event, name)
+            if (masked := _change_at(value, path.keys if path else (), self._masked)) is not value:
+                changed[name] = masked
+        return changed
+
+    def _masked(self, value: Any) -> Any:
+        # The sets go first, since a marker in the middle of a key would hide the rest from them.
+        if self._sets:
+            value = redact(value, self._marker, self._sets, sure=True)
+        if self._forbidden and self._expressions is not None:
+            value = self._expressions.redact(value, name_of_kind)
+        return value
+
+    def _marker(self, kind: str, text: str) -> str | None:
+        return None if self._is_ignored(text) else name_of_kind(kind, text)
+
+    def _is_ignored(self, text: str) -> bool:
+        return any(regex.fullmatch(text) for regex in self._ignored)
+
     def _sensitive(self, values: list[Any]) -> str | None:
         if not self._sets:
             return None
@@ -83,9 +125,10 @@ class Pattern(ContentNorm[PatternSettings]):
             KINDS[kind]
             for value in values
             for kind, text in kinds_in(value, self._sets, sure=True)
-            if not any(regex.fullmatch(text) for regex in self._ignored)
+            if not self._is_ignored(text)
         )
-        return f"holds {' and '.join(kinds)}, which must be left out" if kinds else None
+        remedy = "masked" if self.action == "mask" else "left out"
+        return f"holds {' and '.join(kinds)}, which must be {remedy}" if kinds else None
 
     def _forbidden_match(self, values: list[Any]) -> str | None:
         if not self._forbidden:
@@ -96,7 +139,8 @@ class Pattern(ContentNorm[PatternSettings]):
         for number, regex in enumerate(self._forbidden, 1):
             if any(map(regex.search, encoded)):
                 # The expression is not quoted, because it may contain the secret itself.
-                return f"matches forbidden pattern {number} of '{self.name}'; leave that text out"
+                remedy = ", which must be masked" if self._expressions else "; leave that text out"
+                return f"matches forbidden pattern {number} of '{self.name}'{remedy}"
         return None
 
     def _missing_match(self, values: list[Any]) -> str | None:
@@ -104,3 +148,26 @@ class Pattern(ContentNorm[PatternSettings]):
             if not all(regex.search(as_text(value).encode()) for value in values):
                 return f"must match /{quotable(regex.pattern, 80)}/"
         return None
+
+
+def _change_at(value: Any, keys: tuple[str | int | None, ...], change: Callable[[Any], Any]) -> Any:
+    """A copy with `change` made to what the keys lead to; the value itself if nothing changes."""
+    if not keys:
+        return change(value)
+    if isinstance(value, str) and (data := parse_container(value)):
+        changed = _change_at(data, keys, change)
+        return value if changed is data else as_text(changed)
+    key = keys[0]
+    places: list[Any] = []
+    if isinstance(value, dict) and key in value:
+        places = [key]
+    elif isinstance(value, list) and key is EACH:
+        places = list(range(len(value)))
+    elif isinstance(value, list) and isinstance(key, int) and -len(value) <= key < len(value):
+        places = [key]
+    result = value
+    for place in places:
+        if (item := _change_at(value[place], keys[1:], change)) is not value[place]:
+            result = value.copy() if result is value else result
+            result[place] = item
+    return result

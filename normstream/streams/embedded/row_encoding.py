@@ -7,6 +7,7 @@ import msgspec
 from isal import isal_zlib
 
 from normstream.engine.io import DecisionOutput
+from normstream.schemas.event import without_maskable
 from normstream.schemas.json_values import encode
 
 _COMPRESS_FROM = 256  # bytes; compressing the many shorter rows would take too long
@@ -44,7 +45,7 @@ def whole_decision(
     names = _names_of(event)
     head = {"event": names.id, "conversation": names.conversation}
     tail = {
-        "input": msgspec.Raw(event),
+        "input": msgspec.Raw(without_maskable(event)),
         "partition": 0,
         "offset": offset,
         "decided_at": offset,

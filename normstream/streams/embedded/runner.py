@@ -237,7 +237,8 @@ class SqliteRunner:
         rows.append((at, EVENTS, time, data, purpose, caller, replay, 0))
         for output in outputs:
             if type(output) is DecisionOutput:
-                brief = int(at == output.entry.offset and output.follows is None)
+                is_as_logged = output.follows is None and output.masked_input is None
+                brief = int(at == output.entry.offset and is_as_logged)
                 data = brief_decision(output) if brief else output.encode()
                 rows.append((at := at + 1, DECISIONS, output.time, data, None, None, None, brief))
             elif type(output) is Rejection:

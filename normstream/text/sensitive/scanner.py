@@ -42,7 +42,7 @@ SETS = {
 # An email address is usually what a reader needs in order to judge a call, so it stays.
 REDACTED = ("secrets", "ssn", "card", "iban", "phone")
 
-Token = Callable[[str, str], str]
+Token = Callable[[str, str], str | None]
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 _DETECTORS = (
     *SECRET_DETECTORS,
@@ -75,6 +75,7 @@ def redact(
 
     The value is never changed, and is itself returned when it holds none. `text` is the find with
     its escapes undone. `sets` names sets or kinds. `sure` leaves what may be code or an example.
+    A find for which `token` returns None stays as it is.
     """
     return _scanner(tuple(sets), sure).redact(value, token, 0)
 
@@ -93,7 +94,7 @@ def kinds_in(
     return found
 
 
-class _Match(NamedTuple):
+class Match(NamedTuple):
     start: int
     end: int
     kind: str
@@ -101,10 +102,10 @@ class _Match(NamedTuple):
 
 
 # The kind and text of each value that a pair names, by its place in the container.
-_Named = dict[Place, tuple[str, Any]]
+Named = dict[Place, tuple[str, Any]]
 
 
-class _Scanner:
+class Scanner:
     def __init__(self, kinds: frozenset[str], sure: bool) -> None:
         self._kinds, self._sure = kinds, sure
         self._detectors = [
@@ -116,11 +117,13 @@ class _Scanner:
         self._opaque = self._cues.Add(_OPAQUE)
         self._cues.Compile()
 
-    def redact(self, value: Any, token: Token, depth: int, named: _Named | None = None) -> Any:
+    def redact(self, value: Any, token: Token, depth: int, named: Named | None = None) -> Any:
         """`depth` counts the layers of JSON-in-a-string around the value."""
         if named and () in named:
             kind, secret = named[()]
             hidden = token(kind, as_text(secret))
+            if hidden is None:
+                return value
             return hidden if secret is value else value.removesuffix(secret) + hidden
         if isinstance(value, str):
             return self._redact_text(value, token, depth)
@@ -155,10 +158,10 @@ class _Scanner:
     def _wants(self, kind: str, sure: bool) -> bool:
         return kind in self._kinds and (sure or not self._sure)
 
-    def _redact_container(self, value: Any, token: Token, depth: int, named: _Named) -> Any:
+    def _redact_container(self, value: Any, token: Token, depth: int, named: Named) -> Any:
         is_object = isinstance(value, dict)
         pairs = [(key, item, (key,)) for key, item in value.items()] if is_object else []
-        by_key: dict[Any, _Named] = {}
+        by_key: dict[Any, Named] = {}
         for place, found in named.items():
             by_key.setdefault(place[0], {})[place[1:]] = found
         for name, item, place in (*pairs, *pairs_in(value)):
@@ -189,17 +192,17 @@ class _Scanner:
             redacted = self.redact(data, token, depth + 1)
             return text if redacted is data else as_text(redacted)
         if "card" in self._kinds and is_card(canonical_account(text) or ""):
-            return token("card", text)
+            return token("card", text) or text
         parts, position = [], 0
         for start, end, kind, secret in self._finds(text, cued):
-            parts += [text[position:start], token(kind, secret)]
-            position = end
+            if (hidden := token(kind, secret)) is not None:
+                parts += [text[position:start], hidden]
+                position = end
         return "".join([*parts, text[position:]]) if parts else text
 
-    def _finds(self, text: str, cued: list[int]) -> list[_Match]:
-        """What any reading of the text holds, from left to right and without overlaps."""
+    def _matches(self, text: str, cued: list[int]) -> list[Match]:
         found = [
-            _Match(start, end, kind, text[start:end])
+            Match(start, end, kind, text[start:end])
             for kind, start, end, _ in self._hits(text, cued)
         ]
         for offset, stretch in _escaped_regions(text):
@@ -207,8 +210,13 @@ class _Scanner:
                 for hit in self._hits(reading.text, self._cued(reading.text)):
                     start, end = reading.span(hit.start, hit.end)
                     secret = reading.text[hit.start : hit.end]
-                    found.append(_Match(offset + start, offset + end, hit.kind, secret))
-        merged: list[_Match] = []
+                    found.append(Match(offset + start, offset + end, hit.kind, secret))
+        return found
+
+    def _finds(self, text: str, cued: list[int]) -> list[Match]:
+        """What any reading of the text holds, from left to right and without overlaps."""
+        found = self._matches(text, cued)
+        merged: list[Match] = []
         # The longest comes first, and of equal ones the most decoded.
         for find in sorted(found, key=lambda find: (find.start, -find.end, len(find.text))):
             if not merged or find.start >= merged[-1].end:
@@ -226,15 +234,15 @@ class _Scanner:
             for hit in self._detectors[index].find(plain)
             if self._wants(hit.kind, hit.sure)
         ]
-        return _to_source_positions(text, hits) if hits and plain != text else hits
+        return to_source_positions(text, hits) if hits and plain != text else hits
 
 
 @cache
-def _scanner(sets: tuple[str, ...], sure: bool) -> _Scanner:
+def _scanner(sets: tuple[str, ...], sure: bool) -> Scanner:
     kinds = frozenset(kind for name in sets for kind in SETS.get(name, (name,)))
     if unknown := kinds - KINDS.keys():
         raise ValueError(f"no kind of sensitive data is called '{min(unknown)}'")
-    return _Scanner(kinds, sure)
+    return Scanner(kinds, sure)
 
 
 def _unmasked_stretch(error: Any) -> tuple[bytes, int]:
@@ -285,7 +293,7 @@ def _escaped_regions(text: str) -> Iterator[tuple[int, str]]:
         yield start, text[start:end]
 
 
-def _to_source_positions(text: str, hits: list[Hit]) -> list[Hit]:
+def to_source_positions(text: str, hits: list[Hit]) -> list[Hit]:
     """Turns positions in the unmasked text into positions in the text."""
     # Where each character that changes its length is, and where it ends once unmasked.
     places, ends = [-1], [0]

@@ -226,7 +226,9 @@ class PartitionTask:
             trace_decision(output)
             verdict = output.decision.verdict
             verdicts[verdict] = verdicts.get(verdict, 0) + 1
-            if output.caller is not None:
+            if output.caller is not None and output.masked_input is not None:
+                replies.append((output.caller, *encode_reply(output.decision)))
+            elif output.caller is not None:
                 replies.append((output.caller, reply_within(data), []))
 
         route(
