@@ -23,6 +23,7 @@ _COMMANDS = {
     "halt": "Stop a conversation, an agent or everything.",
     "resume": "Lift a halt.",
     "policy": "Publish, show or roll back the policy in force.",
+    "lists": "Show or replace the named lists in force.",
     "log": "Show what holds an embedded log back, and prune it.",
     "archive": "Write the log to S3 or a folder.",
     "audit": "Verify, backtest, search or report on an archive.",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import ValidationError
 
+from normstream.client import lists as list_admin
 from normstream.client.gate import BaseGate
 from normstream.client.requester import Requester, blocking, run_sync
 from normstream.engine.compiled_policy import CompiledPolicy, compile_logged
@@ -17,7 +18,7 @@ from normstream.evaluators.reasons import stored_findings
 from normstream.judges.availability import NEED_EXTRAS
 from normstream.schemas.decision import Finding, Verdict
 from normstream.schemas.errors import NormstreamError, PolicyError
-from normstream.schemas.policy import GrantScope, policy_hash
+from normstream.schemas.policy import GrantScope, Policy, policy_hash
 from normstream.schemas.records import (
     Approval,
     Ask,
@@ -25,6 +26,7 @@ from normstream.schemas.records import (
     Grant,
     Halt,
     HaltHistory,
+    ListStatus,
     Message,
     Obstacles,
     Preview,
@@ -32,6 +34,7 @@ from normstream.schemas.records import (
     Receipt,
     Resume,
     Revoke,
+    SetLists,
     SetPolicy,
     Status,
     Vote,
@@ -225,6 +228,22 @@ class Operator:
                 return self._publish(compile_logged(earlier.policy), reset_budgets, rollback=True)
         raise Refused(f"no published policy has the hash {wanted}")
 
+    def lists(self) -> dict[str, ListStatus | None]:
+        """The named lists of the policy in force. None stands for one that was never loaded."""
+        return list_admin.in_force(self._host, list_admin.declared(self._policy_in_force()))
+
+    def replace_list(
+        self,
+        name: str,
+        entries: str | os.PathLike[str] | Iterable[str | int],
+        *,
+        column: str | int | None = None,
+        by: str | None = None,
+    ) -> ListStatus:
+        """Replaces a named list with a file's entries, or with these values, all at once."""
+        policy = self._policy_in_force()
+        return list_admin.replace(self._host, policy, name, entries, column, self._who(by))
+
     def close(self) -> None:
         if self._owns_host:
             self._host.close()
@@ -234,6 +253,11 @@ class Operator:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _policy_in_force(self) -> Policy | None:
+        hashes = {status.policy for status in self.status()}
+        plain = next((p.policy for p in reversed(self.policies()) if p.hash in hashes), None)
+        return None if plain is None else Policy.model_validate(plain)
 
     def _who(self, by: str | None) -> str:
         return by or self._name or self._host.keyring().approver or login("Operator(name=...)")
@@ -264,15 +288,20 @@ class Operator:
 
     def _publish(self, policy: CompiledPolicy, reset_budgets: bool, *, rollback: bool) -> str:
         hashes = {status.policy for status in self.status()}
-        if hashes == {policy.hash}:
-            return policy.hash
-        for earlier in () if reset_budgets else self.policies():
+        is_in_force = hashes == {policy.hash}
+        for earlier in () if reset_budgets or is_in_force else self.policies():
             if earlier.hash in hashes:
                 flag = "pass --reset-budgets (reset_budgets=True in Python)"
                 refuse_budget_reset(compile_logged(earlier.policy), policy, flag)
-        self._host.control(SetPolicy(policy=policy.plain, rollback=rollback), self._who(None))
-        if errors := {status.policy_error for status in self.status()} - {None}:
-            raise PolicyError(f"the policy was refused, and the old one stays: {errors.pop()}")
+        lists = [] if rollback else list_admin.send_changed(self._host, policy)
+        if not is_in_force:
+            change = SetPolicy(policy=policy.plain, rollback=rollback, lists=lists or None)
+            self._host.control(change, self._who(None))
+            if errors := {status.policy_error for status in self.status()} - {None}:
+                raise PolicyError(f"the policy was refused, and the old one stays: {errors.pop()}")
+        elif lists:
+            self._host.control(SetLists(lists=lists), self._who(None))
+        list_admin.require_loaded(self._host, [each.name for each in lists])
         return policy.hash
 
 

@@ -26,6 +26,8 @@ def step_of(state: State, policy: CompiledPolicy, event: Event, conversation: st
     # A live event's own time is only its sender's word. Only a replay's key has a prefix.
     if event.time is not None and not conversation.startswith(SEP):
         step.memo[RECORDED_TIME] = event.time.timestamp()
+    if policy.lists:
+        step.lists = state.lists.loaded
     if policy.lookups:
         step.lookup = partial(_look_up, state, policy, conversation)
     return step

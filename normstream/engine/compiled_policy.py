@@ -22,6 +22,7 @@ from normstream.schemas.decision import Finding
 from normstream.schemas.errors import PolicyError, Problem, suggest
 from normstream.schemas.event import KINDS
 from normstream.schemas.json_values import decode, digest_of, encode, encode_sorted
+from normstream.schemas.lists import ListSource, lists_named_in
 from normstream.schemas.paths import Path
 from normstream.schemas.policy import HOUR, Clause, NormSpec, Policy, policy_hash
 
@@ -40,6 +41,7 @@ class BoundNorm(CompiledClause):
         super().__init__(norm.settings, "block" if self.masks else norm.action, observed=observed)
         self.norm = norm
         self.slot = norm.slot
+        self.lists: set[str] = set()  # the named lists that it uses
         self.selects = norm.selects if norm.selects.narrows else None
         self.check: Callable[[Step, State], Any] = norm.check
         self.commit: Callable[[Step, State], None] = norm.commit
@@ -80,6 +82,10 @@ class CompiledPolicy:
         self.norms: list[BoundNorm] = []
         self._paths: list[Path] = []
         self._problems: list[Problem] = []
+        self.lists: dict[str, ListSource] = {}
+        self.used_lists: set[str] = set()
+        for part, _ in parts:
+            self._declare_lists(part)
         for part, observed in parts:
             self._add(part, observed)
         if self._problems:
@@ -94,6 +100,7 @@ class CompiledPolicy:
             self.files.append(RuleSet(part.rules, observed=observed))
             for index, rule in enumerate(self.files[-1].rules):
                 self._note_paths(rule.selects.paths, part, "rules", index)
+                self._note_lists(rule.rule.when, part, "rules", index, "when")
         for index, spec in enumerate(part.norms):
             try:
                 norm = self._build(spec)
@@ -110,6 +117,24 @@ class CompiledPolicy:
                 self._note_paths(norm.paths, part, "norms", index)
                 bind = BoundTally if isinstance(norm, Tally) else BoundNorm
                 self.norms.append(bind(norm, observed=observed))
+                written = {"when": spec.when, **(spec.model_extra or {})}
+                self.norms[-1].lists = self._note_lists(written, part, "norms", index)
+
+    def _declare_lists(self, part: Policy) -> None:
+        for name, source in part.lists.items():
+            if self.lists.setdefault(name, source) != source:
+                message = f"another file has a different list named '{name}'; rename or remove one"
+                self._problems.append(part.problem(message, "lists", name))
+
+    def _note_lists(self, written: Any, part: Policy, *at: str | int) -> set[str]:
+        names = set()
+        for name, location in lists_named_in(written, at):
+            names.add(name)
+            if name not in self.lists:
+                hint = suggest(name, self.lists) if self.lists else "give its file under 'lists'"
+                self._problems.append(part.problem(f"no list is named '{name}'; {hint}", *location))
+        self.used_lists |= names
+        return names
 
     def _build(self, spec: NormSpec) -> Norm[Any]:
         if any(spec.name == other.name for other in self.norms):

@@ -11,7 +11,16 @@ from normstream.engine.state.partition_state import State
 from normstream.engine.state.tenants import conversation_key
 from normstream.evaluators.reasons import stored_reason
 from normstream.schemas.errors import PolicyError
-from normstream.schemas.records import Control, Halt, Probe, Receipt, Resume, Status
+from normstream.schemas.records import (
+    Control,
+    Halt,
+    ListVersion,
+    Probe,
+    Receipt,
+    Resume,
+    SetLists,
+    Status,
+)
 
 
 def take_control(state: State, entry: LogEntry, control: Control) -> None:
@@ -24,15 +33,24 @@ def take_control(state: State, entry: LogEntry, control: Control) -> None:
         halts.halt(state, change, control.by or "an operator")
     elif isinstance(change, Resume):
         halts.resume(state, change, control.by or "an operator")
+    elif isinstance(change, SetLists):
+        state.remember_policy()
+        _replace_lists(state, control, change.lists)
     else:
         try:
             state.set_policy(compile_logged(change.policy))
+            _replace_lists(state, control, change.lists or [])
         except PolicyError as error:
             refused = state.policy_error = str(error)
             state.reject(entry, f"the policy was refused, and the old one stays: {error}")
     if control.number == state.control + 1:
         state.control = control.number
     state.reply(entry.caller, Receipt(refused=refused))
+
+
+def _replace_lists(state: State, control: Control, versions: list[ListVersion]) -> None:
+    for version in versions:
+        state.lists.replace(version, control.by, control.number, state.now)
 
 
 def status(state: State, probe: Probe) -> Status:
@@ -56,7 +74,9 @@ def status(state: State, probe: Probe) -> Status:
         ],
         budgets=fullest_budgets(state, details=probe.details) if probe.budgets else [],
         could_stop=_could_stop(state, probe),
-        tool_names=probe.tool_names and names_used(state.policy, probe.tool_names),
+        tool_names=probe.tool_names
+        and names_used(state.policy, probe.tool_names, state.lists.loaded),
+        lists=state.lists.status() if probe.lists else None,
         grants=grants.listed(state, probe.conversation) if probe.grants else None,
         halted_tenants=halts.halted_tenants(state, probe.conversation),
         histories=list(halts.histories(state, halted)) if probe.details else None,

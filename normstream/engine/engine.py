@@ -3,7 +3,7 @@
 It does no I/O and reads no clock, so replaying the log repeats it exactly.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from math import inf
 
 from normstream.engine import aggregation, commit, control, halts, idempotency
@@ -28,6 +28,7 @@ from normstream.engine.state.partition_state import (
     conversation_of,
 )
 from normstream.engine.state.store import Row
+from normstream.evaluators.named_list import NamedList
 from normstream.evaluators.step import Step
 from normstream.schemas import records
 from normstream.schemas.decision import Decision, Finding
@@ -37,6 +38,7 @@ from normstream.schemas.records import Approval, Question, Receipt, Reserve
 
 __all__ = ["VERSION", "Engine"]
 
+_MAY_REPAIR = (records.Control, records.ListPart)  # these bring a new policy, and its lists
 _LATE = "no answer came in time"
 _NOT_OPEN = "this request is not open; it was answered or has expired"
 _NO_GRANT = "no such grant is in force; it was revoked or has expired"
@@ -57,7 +59,7 @@ class Engine:
     With `tracked`, it notes what changes, and the host must collect that with `rows`. With
     `spill`, idle state moves to disk; if that fails, this engine raises Unavailable from then on.
     Given rows of an earlier `version`, it decides as that version did, until `upgrade`.
-    With a `policy`, it starts as if the log had begun with that one, to replay history under it.
+    With a `policy` and `lists`, it starts as if the log had begun with those, to replay history.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class Engine:
         spill: SpillBackend | None = None,
         version: int = VERSION,
         policy: CompiledPolicy | None = None,
+        lists: Iterable[NamedList] = (),
     ) -> None:
         self._state = state = State(partition, tracked=tracked, version=version)
         self._spill = spill
@@ -79,6 +82,8 @@ class Engine:
         if policy is not None:
             state.set_policy(policy)
             state.control = 1
+        for entries in lists:
+            state.lists.start_with(entries)
 
     @property
     def version(self) -> int:
@@ -114,6 +119,11 @@ class Engine:
     @property
     def policy(self) -> CompiledPolicy | None:
         return self._state.policy
+
+    @property
+    def lists(self) -> Mapping[str, NamedList]:
+        """The named lists that are in force and complete."""
+        return self._state.lists.loaded
 
     @property
     def entries(self) -> int:
@@ -184,7 +194,7 @@ class Engine:
 
     def apply(self, entry: LogEntry) -> list[Output]:
         state, queue, record = self._state, self._queue, entry.record
-        if state.unusable_policy is not None and type(record) is not records.Control:
+        if state.unusable_policy is not None and type(record) not in _MAY_REPAIR:
             raise state.unusable_policy
         self._applied_bytes += RECORD_BYTES + len(entry.data)
         if self._applied_bytes > EVICT_EVERY and self._evictor:
@@ -257,6 +267,9 @@ class Engine:
                 control.take_control(state, entry, record)
                 for kept in before_policy.take(state) if state.control else ():
                     self._dispatch(kept)
+            case records.ListPart():
+                state.lists.add_part(record, state.now)
+                state.reply(entry.caller, Receipt())
             case records.Probe():
                 state.reply(entry.caller, control.status(state, record))
 

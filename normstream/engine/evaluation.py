@@ -122,7 +122,9 @@ class Evaluation:
         if policy.norms:
             norms = policy.checks[event.kind]
             if passed := self.passed_norms:
-                norms = [n for n in norms if passed.get(n.slot) != policy.norm_digests[n.slot]]
+                norms = [
+                    n for n in norms if n.lists or passed.get(n.slot) != policy.norm_digests[n.slot]
+                ]
             found.check_norms(norms, self.step, self.states)
             if state.version == 1:  # its findings named no agents
                 found.findings = [f.model_copy(update={"agents": None}) for f in found.findings]
@@ -299,6 +301,7 @@ class Evaluation:
         state, id_record, pending = self.state, self.id_record, self.pending
         purpose = self.entry.purpose
         id_record.valid_until = state.now + self.policy.allow_lasts
+        id_record.lists_at = state.lists.changed_at
         if pending is not None and decision.approval is not None:
             # The caller may have left. It gets as long to come back as the approvers had.
             lasts = (clause.terms.expires for clause in self.found.needs_approval)

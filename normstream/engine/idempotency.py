@@ -32,7 +32,7 @@ CANCELLED = Finding(
 )
 _REUSED = "this id was used for a different event in this conversation; give each its own id"
 _EXPIRED = "this call was allowed too long ago to run now; ask again with a new id"
-_OUTDATED = "the policy has changed since this call was allowed; present the call again"
+_OUTDATED = "the policy or a list has changed since this call was allowed; present the call again"
 
 
 def key_of(state: State, entry: LogEntry, about: AboutEvent) -> str:
@@ -68,7 +68,7 @@ def is_void(entry: LogEntry, event: Event, id_record: IdempotencyRecord, digest:
 def is_outdated(
     state: State, entry: LogEntry, event: Event, id_record: IdempotencyRecord, digest: str
 ) -> bool:
-    """Whether this call was allowed under another policy, and must be decided again to run."""
+    """Whether this call was allowed under another policy or list, and must be decided again."""
     return (
         id_record.verdict == "allow"
         and id_record.outcome is None
@@ -235,6 +235,8 @@ def _refusal_of_mask(
 
 
 def _policy_changed(state: State, id_record: IdempotencyRecord) -> bool:
+    if id_record.lists_at != state.lists.changed_at:
+        return True
     return state.policy is not None and id_record.policy != state.policy.hash and state.version > 1
 
 

@@ -72,7 +72,8 @@ def _conditions() -> dict[str, Any]:
     field = {"type": "object", "properties": {"field": {"type": "string"}}}
     tests: dict[str, Any] = {name: {} for name in OPERATORS}
     tests |= {name: {"anyOf": [{"type": ["number", "string"]}, field]} for name in ORDERINGS}
-    tests |= {name: {"anyOf": [{"type": "array"}, field]} for name in ("in", "not_in")}
+    named = {"type": "object", "properties": {"list": {"type": "string"}}, "required": ["list"]}
+    tests |= {name: {"anyOf": [{"type": "array"}, field, named]} for name in ("in", "not_in")}
     tests |= {"exists": {"type": "boolean"}, "matches": {"type": "string"}}
     tests["type"] = {"enum": sorted(set(TYPE_NAMES.values()))}
     tests |= {name: {"$ref": f"#/$defs/{name.title()}Condition"} for name in PARSERS}
@@ -110,6 +111,8 @@ def _conditions() -> dict[str, Any]:
         for key, values in parser.values.items():
             if isinstance(values, tuple):
                 keys[key] = {"anyOf": [{"enum": list(values)}, {"type": "object"}]}
+        if "domain" in keys:
+            keys["domain"] = {"anyOf": [texts, named]}
         definitions[f"{name.title()}Condition"] = _condition(tests[name], parts, keys)
     return definitions
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from normstream.evaluators.named_list import NamedList
 from normstream.schemas.event import Event, as_text, replace_unchecked
 from normstream.text.decoding import parse_json
 
 RECORDED_TIME = "#recorded"  # in the memo of a replayed event that has a time
 _UNPARSED = object()
-_NO_ANSWERS: Mapping[str, Any] = MappingProxyType({})
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Unevaluable(Exception):
@@ -37,7 +38,18 @@ class Call(NamedTuple):
 class Step:
     """An event with its surroundings. Nothing in it may be changed except `memo`."""
 
-    __slots__ = ("_data", "answers", "call", "event", "lookup", "memo", "now", "role", "tool")
+    __slots__ = (
+        "_data",
+        "answers",
+        "call",
+        "event",
+        "lists",
+        "lookup",
+        "memo",
+        "now",
+        "role",
+        "tool",
+    )
 
     def __init__(
         self, event: Event, now: float, role: str | None = None, call: Call | None = None
@@ -48,7 +60,8 @@ class Step:
         self.call = call
         self.tool = event.tool if call is None else call.tool  # a result need not name its tool
         self.memo: dict[str, Any] = {}  # work that `check` leaves for `commit`, or norms share
-        self.answers: Mapping[str, tuple[Any, str | None]] = _NO_ANSWERS  # key: (value, error)
+        self.answers: Mapping[str, tuple[Any, str | None]] = _NOTHING  # key: (value, error)
+        self.lists: Mapping[str, NamedList] = _NOTHING  # the named lists that are loaded
         self.lookup: Callable[[str, Step], Any] | None = None
         self._data: Any = _UNPARSED
 

@@ -15,6 +15,7 @@ from normstream.policy.dialects.translation import Translation
 from normstream.policy.document import Document, read_document
 from normstream.policy.source_map import Origin
 from normstream.schemas.errors import Location
+from normstream.schemas.lists import ListSource
 from normstream.schemas.policy import Policy
 
 MAX_INCLUDES = 200
@@ -73,7 +74,12 @@ class _Loader:
         # Run records carry the main policy's version. Without one, use that of its includes.
         versions = {part.version for part in included if part.version}
         version = policy.version or (versions.pop() if len(versions) == 1 else None)
-        return policy.model_copy(update={"include": included, "version": version})
+        resolved: dict[str, Any] = {"include": included, "version": version}
+        if policy.lists:
+            resolved["lists"] = {
+                name: _located(each, document) for name, each in policy.lists.items()
+            }
+        return policy.model_copy(update=resolved)
 
     def _translate(
         self, document: Document, data: Mapping[str, Any], at: Location
@@ -110,6 +116,14 @@ class _Loader:
             return None
         self._included.add((path, self._observed))
         return self.load(included, included.data, ())
+
+
+def _located(source: ListSource, document: Document) -> ListSource:
+    """A list's file is read later, and only if its entries are needed."""
+    if source.file is not None and source.path is None:
+        source = source.model_copy()
+        source._path = document.beside(source.file).absolute()
+    return source
 
 
 def _validate(native: dict[str, Any], origin: Origin) -> Policy:

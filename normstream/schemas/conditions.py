@@ -13,6 +13,7 @@ from pydantic_core import PydanticCustomError
 from normstream.schemas.calendar import CLOCK, TIME, TIME_PARTS, zone_named
 from normstream.schemas.errors import Location, suggest
 from normstream.schemas.json_values import to_plain
+from normstream.schemas.lists import ListName
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import PART, Path, parse_part, parse_path
 from normstream.schemas.regex import compile_regex
@@ -121,7 +122,8 @@ def _parse_entry(key: str, value: object, at: Location, parser: str | None) -> N
     if parser and key in PARSERS[parser].settings:
         raise _mistake(at, f"put '{key}' directly inside '{parser}', beside the tests")
     if parser and key in PARSERS[parser].tests:
-        return Comparison(Path("it", PART, (parser,)), ((key, _parse_texts(key, value, at)),))
+        operand = (key == "domain" and ListName.of(value)) or _parse_texts(key, value, at)
+        return Comparison(Path("it", PART, (parser,)), ((key, operand),))
     try:
         path = parse_part(str(key), parser) if parser else parse_path(str(key))
     except ValueError as error:
@@ -270,6 +272,10 @@ def _parse_operand(operator: str, operand: object) -> Any:
             if other.fans_out and operator not in ("in", "not_in"):
                 raise ValueError("only 'in' and 'not_in' can compare with a field that has [*]")
             return other
+        if list(operand) == ["list"]:
+            if operator not in ("in", "not_in") or not (named := ListName.of(operand)):
+                raise ValueError("a named list is used as {in: {list: NAME}}, or with 'not_in'")
+            return named
         if list(operand) != ["value"]:
             raise ValueError("write {field: PATH} for another field, or {value: ...} for an object")
         operand = operand["value"]
@@ -290,7 +296,7 @@ def _check_literal(operator: str, value: object) -> None:
                 "thousands separator, or a date as YYYY-MM-DD"
             )
     elif operator in ("in", "not_in") and not isinstance(value, list):
-        raise ValueError(f"'{operator}' takes a list; write [{value}]")
+        raise ValueError(f"'{operator}' takes a list; write [{value}], or {{list: NAME}}")
     elif operator in AFFIXES:
         texts = value if isinstance(value, list) else [value]
         if not texts or not all(isinstance(text, str) and text for text in texts):

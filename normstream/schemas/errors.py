@@ -54,5 +54,5 @@ def dotted(location: Iterable[str | int]) -> str:
     return "".join(steps).removeprefix(".")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"

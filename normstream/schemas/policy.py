@@ -19,6 +19,7 @@ from normstream.schemas.errors import Location, Problem
 from normstream.schemas.event import Kind, Name
 from normstream.schemas.json_values import digest_of
 from normstream.schemas.judges import JudgeSettings, ModelSettings, Prices
+from normstream.schemas.lists import ListDeclaration
 from normstream.schemas.paths import PathText
 from normstream.schemas.settings import Duration, Globs, OneOrMore, Settings, Text, as_list
 
@@ -159,6 +160,9 @@ class Policy(Settings):
     include: list["str | Policy"] = Field(default_factory=list)
     agents: dict[Name, Agent] = Field(default_factory=dict)
     results: dict[Name, Lookup] = Field(default_factory=dict)
+    lists: dict[Name, ListDeclaration] = Field(
+        default_factory=dict, description="Named lists, for `in`, `not_in` and flow's `allow`."
+    )
     rules: list[Rule] = Field(default_factory=list)
     norms: list[NormSpec] = Field(default_factory=list)
     prices: dict[Name, Prices] = Field(

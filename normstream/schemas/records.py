@@ -87,6 +87,7 @@ class Probe(Message):
     details: bool = _added(False, "Asks for the halts' histories and the budgets' conversations.")
     preview: Preview | None = _added(None, "Asks for the obstacles to an approval.")
     grants: bool = _added(False, "Asks for the grants in force.")
+    lists: bool = _added(False, "Asks for the named lists in force.")
 
 
 class Tick(Message):
@@ -223,13 +224,37 @@ class Resume(Scope):
     do: Literal["resume"] = "resume"
 
 
+class ListPart(Signed):
+    """Some entries of one version of a named list. They have no effect until a `Control` comes."""
+
+    kind: Literal["list_part"] = "list_part"
+    name: Name
+    digest: Name
+    number: int = Field(ge=0)
+    entries: list[str] = Field(min_length=1)
+
+
+class ListVersion(Message):
+    name: Name
+    digest: Name
+    parts: int = Field(ge=0, le=100_000, description="How many `ListPart` records it has.")
+    entries: int = Field(ge=0)
+    from_file: bool = Field(default=False, description="It is what the policy's own file held.")
+
+
+class SetLists(Message):
+    do: Literal["lists"] = "lists"
+    lists: list[ListVersion]
+
+
 class SetPolicy(Message):
     do: Literal["policy"] = "policy"
     policy: dict[str, Any]
     rollback: bool | None = _added(None, "It goes back to a policy that was in force before.")
+    lists: list[ListVersion] | None = _added(None, "These come into force together with it.")
 
 
-Change = Halt | Resume | SetPolicy
+Change = Halt | Resume | SetPolicy | SetLists
 
 
 class Control(Signed):
@@ -242,9 +267,8 @@ class Control(Signed):
 
 
 Unsigned = Event | Claim | Cancel | Watch | Probe | Tick | Run
-Record = (
-    Unsigned | Answer | Vote | Revoke | Reserve | Release | ReserveTokens | SettleTokens | Control
-)
+_ForLedger = Reserve | Release | ReserveTokens | SettleTokens
+Record = Unsigned | Answer | Vote | Revoke | _ForLedger | Control | ListPart
 
 
 class Question(Message):
@@ -331,6 +355,18 @@ class Obstacles(Message):
     asks: list[Ask] = Field(default=[], description="Shared limits, which only the ledger knows.")
 
 
+class ListStatus(Message):
+    """The version of a named list that is in force."""
+
+    name: str
+    digest: str
+    entries: int
+    loaded: bool = Field(description="False if a part is missing, so that it fails closed.")
+    by: str
+    since: datetime
+    seen: list[str] = Field(description="Digests in force since the policy's file was last loaded.")
+
+
 class Status(Message):
     """A partition's reply to a `Probe`."""
 
@@ -346,6 +382,7 @@ class Status(Message):
     could_stop: bool = _added(True, "Whether a halt, rule or norm could stop `upcoming`.")
     tool_names: list[str] | None = _added(None, "The probed names that the policy uses.")
     grants: list[Grant] | None = _added(None, "The newest, when asked for.")
+    lists: list[ListStatus] | None = _added(None, "When asked for.")
     halted_tenants: list[str] | None = _added(
         None, "If the probed conversation's halt that names no tenant stops only some, those."
     )
@@ -354,7 +391,7 @@ class Status(Message):
 
 
 class Receipt(Message):
-    """The reply to a `Vote`, a `Revoke` or a `Control`."""
+    """The reply to a `Vote`, a `Revoke`, a `ListPart` or a `Control`."""
 
     kind: Literal["receipt"] = "receipt"
     refused: str | None = None

@@ -10,6 +10,7 @@ from normstream.schemas.records import (
     Cancel,
     Change,
     Control,
+    ListPart,
     Probe,
     Record,
     Response,
@@ -75,6 +76,9 @@ class Host(Protocol):
 
     def control(self, change: Change, by: str) -> Control:
         """Signs and numbers a change, and returns once every partition has taken it."""
+
+    def add_list_part(self, part: ListPart) -> None:
+        """Signs a part of a named list, and returns once every partition holds it."""
 
     def statuses(self, probe: Probe) -> list[Status]:
         """One from each partition; if the probe names a conversation, from its own alone."""

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from normstream.audit.backtesting.lists import is_in_doubt, values_of
 from normstream.engine.compiled_policy import BoundNorm, BoundTally
 from normstream.evaluators.rules.fields import Unknown, reader
 from normstream.evaluators.rules.selector import MaskedSelector
 from normstream.evaluators.step import Step
-from normstream.schemas.conditions import Comparison, paths_in
+from normstream.schemas.conditions import Comparison, comparisons_in, paths_in
 from normstream.schemas.event import as_text
+from normstream.schemas.lists import ListName
 from normstream.sinks.redaction import TOKEN
 
 LEDGER_PHASE = 2
@@ -37,9 +39,13 @@ class RedactionMask:
         reads = [reader(path) for path in (comparison.path, *others)]
         operators = {name for name, _ in comparison.tests}
         between_fields = operators <= {"eq", "ne"} and len(others) == len(comparison.tests)
+        operands = (operand for each in comparisons_in(comparison) for _, operand in each.tests)
+        lists = [operand.name for operand in operands if isinstance(operand, ListName)]
 
         def hides(step: Step) -> bool:
             values = [read(step) for read in reads]
+            if lists and is_in_doubt(step.lists, lists, values):
+                return True
             if not any(map(is_hidden, values)):
                 return False
             if between_fields and all(type(v) is str and TOKEN.fullmatch(v) for v in values):
@@ -82,6 +88,8 @@ class NormInputs:
         """`redacted` says whether the event itself holds tokens."""
         if self.tally and not self.tally.reads_unselected and not self.concerns(step):
             return False
+        if self.bound.lists and is_in_doubt(step.lists, self.bound.lists, values_of(step.event)):
+            return True
         if self.bound.norm.reads_whole_event and redacted:
             return True
         keys = self._exact_keys if step.memo.get(RESPELLED) else ()

@@ -17,12 +17,14 @@ from normstream.audit.backtesting.archive_order import (
 )
 from normstream.audit.backtesting.case import UNCERTAIN_HISTORY, BoundedVerdict, Case, verdict_in
 from normstream.audit.backtesting.divergence import Divergence
+from normstream.audit.backtesting.lists import is_in_doubt, lists_from_files, values_of
 from normstream.audit.backtesting.result import Backtest, ResultBuilder
 from normstream.audit.backtesting.verdict_bounds import VerdictBounds
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.engine import Engine
 from normstream.engine.io import DecisionOutput, LogEntry, Outgoing, Output, route
 from normstream.engine.state.partition_state import SEP
+from normstream.evaluators.named_list import NamedList
 from normstream.policy.loader import load_policy
 from normstream.schemas import records
 from normstream.schemas.decision import Finding
@@ -87,7 +89,10 @@ class Backtester:
         self._archive, self._partitions, self._replays = archive, partitions, replays
         numbers = partitions_of(archive) if partitions is None else partitions
         lean = policy.verdicts_only()
-        self._engines = {n: _replay_engine(n, lean, _MEMORY_BYTES // len(numbers)) for n in numbers}
+        self._lists, files = list(policy.used_lists), lists_from_files(policy, archive)
+        self._engines = {
+            n: _replay_engine(n, lean, _MEMORY_BYTES // len(numbers), files) for n in numbers
+        }
         self._ledger = _replay_engine(0, lean, _MEMORY_BYTES // 4)
         self._divergence = Divergence(archive.missing_until, policy.lifetime)
         self._bounds = VerdictBounds(policy, archive.policies, self._divergence)
@@ -148,6 +153,8 @@ class Backtester:
         except ValueError:  # refused at the time, or its tokens took it past a limit
             self._results.leave_out(line, "unreadable")
             return
+        if self._lists and is_in_doubt(engine.lists, self._lists, values_of(event)):
+            line.redacted = True  # the archive lacks something that its verdict may depend on
         conversation = engine.conversation_key(line.replay, event)
         key = f"{conversation}{SEP}{event.id}"
         suspect = own and ('"repeat"' in own[0].record or "reused-id" in own[0].record)
@@ -167,8 +174,13 @@ class Backtester:
             plain = decode(line.record)
             if case := self._case_of(plain["question"]):
                 self._recorded_reply(case, line, plain)
+        elif line.kind == "list_part":
+            if (part := records.ListPart.model_validate_json(line.record)).name in self._lists:
+                self._apply(engine, part)
         elif line.kind == "control":
             change = decode(line.record)["change"]
+            if change["do"] == "policy" and "lists" in change:
+                change = {"do": "lists", "lists": change["lists"]}
             if change["do"] != "policy":
                 self._apply(engine, records.Control(number=engine.control + 1, change=change))
         elif line.kind in ("vote", "revoke", "claim", "cancel", "watch"):
@@ -292,8 +304,10 @@ class Backtester:
         return self._cases.get((int(partition), int(offset))) if is_ours else None
 
 
-def _replay_engine(partition: int, policy: CompiledPolicy, memory_bytes: int) -> Engine:
-    return Engine(partition, policy=policy, spill=SpillStore(lambda: memory_bytes))
+def _replay_engine(
+    partition: int, policy: CompiledPolicy, memory_bytes: int, lists: Collection[NamedList] = ()
+) -> Engine:
+    return Engine(partition, policy=policy, lists=lists, spill=SpillStore(lambda: memory_bytes))
 
 
 @contextmanager

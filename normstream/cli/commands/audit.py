@@ -25,6 +25,7 @@ _OTHER_KINDS = (
     "vote",
     "revoke",
     "control",
+    "list_part",
     "answer",
     "run",
     "claim",

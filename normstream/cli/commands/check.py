@@ -7,6 +7,7 @@ import click
 
 from normstream.cli.output.terminal import printable, say
 from normstream.engine.compiled_policy import CompiledPolicy
+from normstream.evaluators.named_list import NamedList
 from normstream.evaluators.rules.unreachable import unreachable_rules
 from normstream.judges.availability import NEED_EXTRAS
 from normstream.policy.diagnostics import MAX_PROBLEMS
@@ -14,6 +15,7 @@ from normstream.policy.source_map import NATIVE, dialect_of, parts_with_rules, w
 from normstream.schemas.decision import STRENGTH
 from normstream.schemas.errors import PolicyError, Problem, counted
 from normstream.schemas.policy import Policy
+from normstream.streams.list_source import read_lists
 from normstream.streams.policy_source import open_policy
 
 
@@ -27,12 +29,13 @@ def command(policies: tuple[str, ...], strict: bool, no_extras: bool) -> None:
     for path in policies:
         try:
             compiled = open_policy(path, NEED_EXTRAS if no_extras else ())
+            lists = read_lists(compiled)
         except PolicyError as error:
             for problem in error.problems:
                 click.secho(printable(f"error: {problem}"), fg="red", err=True)
             status = 2
             continue
-        say(_summary(path, compiled))
+        say([*_summary(path, compiled), *_list_lines(compiled, lists)])
         warnings = list(_warnings(compiled))
         for warning in warnings[:MAX_PROBLEMS]:
             click.secho(printable(f"warning: {warning}"), fg="yellow")
@@ -61,6 +64,17 @@ def _summary(path: str, compiled: CompiledPolicy) -> Iterator[str]:
         yield f"    {bound.name}: {', '.join(notes)}"
 
 
+def _list_lines(compiled: CompiledPolicy, lists: list[NamedList]) -> Iterator[str]:
+    if compiled.lists:
+        yield f"  {counted(len(compiled.lists), 'list')}:"
+    for entries in lists:
+        size = counted(len(entries), "entry", "entries")
+        file = compiled.lists[entries.name].file
+        yield f"    {entries.name}: {size} in {file}, version {entries.digest[:16]}"
+    for name in (name for name, source in compiled.lists.items() if source.file is None):
+        yield f"    {name}: no file, so it fails closed until `normstream lists replace` loads it"
+
+
 def _form(policy: Policy) -> str:
     return "" if dialect_of(policy) == NATIVE else f" ({dialect_of(policy)})"
 
@@ -81,6 +95,9 @@ def _warnings(compiled: CompiledPolicy) -> Iterator[Problem]:
                     f"the rule '{written[index].name}' is unreachable: {why}", "rules", index
                 )
                 yield Problem(found.message, (), found.file, found.line)
+    for part in policy.parts():
+        for name in (name for name in part.lists if name not in compiled.used_lists):
+            yield part.problem("no rule or norm uses this list", "lists", name)
     for part in list(policy.parts())[1:]:
         for key in ("judge", "models", "notify", "retention"):
             if key in part.model_fields_set and getattr(part, key) != getattr(policy, key):

@@ -22,6 +22,7 @@ from normstream.schemas.errors import InvalidRecord
 from normstream.schemas.event import Event
 from normstream.schemas.json_values import encode
 from normstream.schemas.wire import read_event
+from normstream.streams.list_source import read_lists
 from normstream.streams.policy_source import open_policy
 from normstream.testing.rule_coverage import watching
 
@@ -49,6 +50,7 @@ def command(policy: str, event: str) -> None:
         )
         steps.append(step)
 
+    lists = {entries.name: entries for entries in read_lists(compiled)}
     with Replay(compiled) as replay:
         for earlier in history:
             replay.decide(earlier)
@@ -67,6 +69,7 @@ def command(policy: str, event: str) -> None:
                 say([f"  {rule.name} (line {line}, {rule.then}): {said[index]}"])
     if compiled.norms:
         step = steps[-1] if steps else Step(last, 0.0, compiled.roles.get(last.agent))
+        step.lists = lists
         say(["", "Norms:", *_norm_lines(compiled, step, decision)])
     _conclude(compiled, last, decision)
 

@@ -12,6 +12,7 @@ from normstream.engine.clock import Clock
 from normstream.engine.compiled_policy import BoundTally, CompiledPolicy, compile_logged
 from normstream.engine.io import LogEntry, Output, Reply
 from normstream.engine.limits.judge_budget import Spending
+from normstream.engine.state.lists import CurrentList, Lists, StoredPart
 from normstream.engine.state.store import Row, Store, Stored
 from normstream.evaluators.tally import Demand
 from normstream.schemas.decision import Decision, Outcome, Purpose, Verdict, refusal
@@ -63,6 +64,7 @@ class IdempotencyRecord(Stored):
     votes: list[dict[str, Any]] | None = None  # of an approved call, until it is released
     holders: list[str] | None = None  # whose quotas it counts against
     has_claimant: bool = False  # a claim was refused as outdated, so the call has not run
+    lists_at: int = 0  # `Lists.changed_at` when the call was allowed
     mask: Mask | None = None
 
     def blank(self, digest: str, owner: str | None) -> "IdempotencyRecord":
@@ -267,6 +269,7 @@ class State:
         self.notices = self._store("n", Notice)
         self.early = self._store("e", BufferedRecord)
         self.spending = self._store("s", Spending)
+        self.lists = Lists(self._store("x", StoredPart), self._store("y", CurrentList))
         # The other stores are small and stay in memory, so code may read their `values`.
         self.spillable: list[Store[Any]] = [
             self.ids.lasting,
@@ -289,10 +292,14 @@ class State:
         in_memory = len(lasting.values) + len(brief.values) + len(buckets.values)
         return in_memory + lasting.spilled + brief.spilled + buckets.spilled
 
-    def set_policy(self, policy: CompiledPolicy) -> None:
+    def remember_policy(self) -> None:
+        """Before a change, so that a call which is decided again can skip the norms it passed."""
         if self.policy is not None and self.version > 1:
             earlier = EarlierPolicy(0.0, self.policy.norm_digests)
             self.earlier_policies.put(self.policy.hash, earlier, self.now)
+
+    def set_policy(self, policy: CompiledPolicy) -> None:
+        self.remember_policy()
         self._use(policy)
         self.policy_error = self.unusable_policy = None
         self._policy_changed = True
@@ -364,6 +371,7 @@ class State:
                     self.unusable_policy = error
             else:
                 self._stores[key[0]].restore(key[1:], touched, data)
+        self.lists.refresh()
 
     def _use(self, policy: CompiledPolicy) -> None:
         self.policy, self.tallies, self.retention = policy, policy.tallies, policy.retention

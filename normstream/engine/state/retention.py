@@ -21,6 +21,7 @@ def sweep(state: State) -> None:
     if policy is None:
         return
     confirmed, due = state.clock.confirmed, []
+    list_parts = len(state.lists.parts)
     keep_tests: dict[Store[Any], Keep] = {
         state.ids.brief: _keep_brief_id,
         state.ids.lasting: _keep_id,
@@ -29,6 +30,8 @@ def sweep(state: State) -> None:
         state.buckets: _keep_bucket,
         state.halts: lambda state, policy, key: _is_live(key),
         state.tenancies: _keep_tenancy,
+        state.lists.current: lambda *_: True,
+        state.lists.parts: lambda state, policy, key: state.lists.is_in_force(key),
         state.grants: _keep_grants,
         **dict.fromkeys(
             (state.pending, state.unclaimed, state.counts, state.spending), lambda *_: True
@@ -40,6 +43,8 @@ def sweep(state: State) -> None:
         keep = partial(keep_tests[store], state, policy) if store in keep_tests else None
         oldest = store.expire(confirmed - lifetime, state.now, keep)
         due.append(min(oldest, confirmed) + lifetime)
+    if len(state.lists.parts) != list_parts:  # those of a replacement that was never completed
+        state.lists.refresh()
     # A little early, so that rounding can't make a restored engine expire differently.
     state.sweep_at = min(due) - 0.001
 

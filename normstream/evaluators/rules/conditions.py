@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from normstream.evaluators.reasons import hidden_value
 from normstream.evaluators.rules.fields import Unknown, describe_type, reader
 from normstream.evaluators.rules.json_text import spellings
+from normstream.evaluators.rules.membership import compile_membership
 from normstream.evaluators.rules.parsed import compile_own_test, compile_parsed, settings_of
 from normstream.evaluators.rules.text_tests import affix_test, fold_case
 from normstream.evaluators.step import Step
@@ -28,6 +29,7 @@ from normstream.schemas.conditions import (
 )
 from normstream.schemas.event import as_text
 from normstream.schemas.json_values import encode
+from normstream.schemas.lists import ListName
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import PART, Path
 from normstream.schemas.regex import compile_regex
@@ -124,6 +126,8 @@ def _compile_test(node: Comparison, name: str, operand: Any, every: bool) -> _Va
     if name in PARSERS:
         holds = compile_condition(operand, every=every)
         return compile_parsed(name, path, holds, every, settings_of(operand))
+    if isinstance(operand, ListName):
+        return compile_membership(node, name, operand.name, every)
     if _is_own_test(path):
         return compile_own_test(str(path.keys[0]), name, operand, every)
     if name in ("exists", "type"):
@@ -309,6 +313,8 @@ def _describe_test(path: Path, name: str, operand: Any) -> str:
         return "is given" if operand else "is absent"
     if name in PARSERS:
         return f"has {PARSERS[name].noun} where ({describe_condition(operand)})"
+    if isinstance(operand, ListName):
+        return f"is {'not on' if name == 'not_in' else 'on' if name == 'in' else 'in a domain on'} the list '{operand.name}'"
     if isinstance(operand, Path):
         shown = operand.text
     elif name in ("type", *ORDERINGS, *LENGTHS) or operand in (None, "", True, False):

@@ -7,6 +7,7 @@ from typing import Any
 from normstream.evaluators.rules.matcher import CompiledRule, RuleSet
 from normstream.evaluators.rules.selector import glob_matcher, is_glob
 from normstream.schemas.conditions import Comparison, Node, comparisons_in
+from normstream.schemas.lists import ListName
 from normstream.schemas.paths import PART, Path
 
 # Each rule is compared with this many earlier ones of a key, so that the time stays linear.
@@ -94,7 +95,7 @@ def _implies(term: _Term, wanted: _Term) -> bool:
         return False
     if name == other and operand == bound:
         return repr(operand) == repr(bound)  # in Python, True is 1
-    if isinstance(operand, Path) or isinstance(bound, Path):
+    if isinstance(operand, Path | ListName) or isinstance(bound, Path | ListName):
         return False
     if name in ("eq", "in"):
         return all(

@@ -15,6 +15,7 @@ class Fingerprint(Struct):
     ruling: str  # of all the rules together with the default
     rules: list[tuple[str, str]]  # name and digest, in order; empty if several files have rules
     norms: dict[str, tuple[str, str]]  # by name: what it uses, and its digest
+    lists: list[str] = []  # the names of its lists
 
 
 def fingerprint(policy: dict[str, Any]) -> Fingerprint:
@@ -35,6 +36,7 @@ def fingerprint(policy: dict[str, Any]) -> Fingerprint:
             for part in parts
             for norm in part.get("norms", ())
         },
+        sorted({name for part in parts for name in part.get("lists", ())}),
     )
 
 

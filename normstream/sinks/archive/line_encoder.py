@@ -20,6 +20,7 @@ from normstream.schemas.policy import policy_hash
 from normstream.schemas.wire import read_record
 from normstream.sinks.archive.fingerprints import Fingerprint, fingerprint
 from normstream.sinks.archive.lines import DECISION, REJECTION, UNREADABLE, Line, iso
+from normstream.sinks.archive.list_lines import ListRedactor
 from normstream.sinks.redaction import Redactor
 from normstream.streams.feed import RawRecord
 from normstream.streams.signing import Keyring
@@ -77,6 +78,7 @@ class LineEncoder:
         self._verify = keyring.verify
         self._redactor = redactors(keyring)[0]
         self._redacts = redact
+        self._lists = ListRedactor(self._redactor)
 
     def line(self, item: RawRecord) -> Line:
         at = item.time or time.time()
@@ -129,11 +131,18 @@ class LineEncoder:
         line.tool, line.tenant = kept.get("tool"), kept.get("tenant")
 
     def _other(self, line: Line, item: RawRecord, record: records.Message) -> Any:
+        if isinstance(record, records.ListPart) and line.authentic and self._redacts:
+            self._store(line, item, self._lists.part(record), redacted=True)
+            return {}
         plain = record.model_dump(mode="json", exclude={"signature"})
         if isinstance(record, records.Control) and line.authentic:
             change = record.change
             if isinstance(change, records.SetPolicy):
                 return self._policy(line, item, plain, change.policy)
+            if isinstance(change, records.SetLists):
+                kept = self._clean(plain) | {"change": self._versions(plain["change"], plain)}
+                self._store(line, item, kept, redacted=kept != plain)
+                return {}
             kept = self._keep(line, item, plain)
             return kept["change"]
         masked = self._redacts and self._mask(record, plain)
@@ -153,8 +162,14 @@ class LineEncoder:
         with suppress(KeyError, TypeError, AttributeError):  # the engine refuses it too
             self.policies[name] = fingerprint(policy)
         kept = texts_cleaned(plain) | {"policy": name}
+        kept["change"] = self._versions(kept["change"], plain)
         self._store(line, item, kept, redacted=kept["change"] != plain["change"])
         return {}
+
+    def _versions(self, change: dict[str, Any], control: dict[str, Any]) -> dict[str, Any]:
+        """The change, with the versions of lists named as they are in the archived parts."""
+        versions = control["change"].get("lists") if self._redacts else None
+        return change | {"lists": list(map(self._lists.version, versions))} if versions else change
 
     def _mask(self, record: records.Message, plain: dict[str, Any]) -> bool:
         """Removes values that norms derive from arguments: a scan can't find secrets in them."""

@@ -32,6 +32,7 @@ from normstream.streams.telemetry.tracing import trace_decision
 
 if TYPE_CHECKING:
     from normstream.judges.dispatcher import Handler
+    from normstream.streams.embedded.list_loading import GateLists
     from normstream.streams.embedded.pending_service import PendingService
 
 LEASE_SECONDS = 4.0
@@ -84,7 +85,8 @@ class EmbeddedHost:
         self._can_answer = policy is not None or handlers is not None
         try:
             if policy is not None:
-                self._transact(lambda: self._publish_if_new(policy, file, reset_budgets))
+                lists = _changed_lists(policy, self._runner) if policy.lists else None
+                self._transact(lambda: self._publish_if_new(policy, file, lists, reset_budgets))
         except BaseException:
             self._runner.close(None)
             raise
@@ -205,6 +207,9 @@ class EmbeddedHost:
         if error := flushed.result():
             raise Unavailable(f"the change is in force, but {_not_on_disk(self.path, error)}")
         return made
+
+    def add_list_part(self, part: records.ListPart) -> None:
+        self._transact(lambda: self._runner.append_own(part))
 
     def note_published(self, policy_hash: str, file: PolicyFile) -> None:
         """An operator has published this file, so a gate that opens it unchanged need not."""
@@ -327,25 +332,39 @@ class EmbeddedHost:
         return self._runner.append_own(control)
 
     def _publish_if_new(
-        self, policy: CompiledPolicy, file: PolicyFile | None, reset_budgets: bool
+        self,
+        policy: CompiledPolicy,
+        file: PolicyFile | None,
+        lists: "GateLists | None",
+        reset_budgets: bool,
     ) -> list[Output]:
+        outputs: list[Output] = []
+        is_new = self._is_new(policy, file, reset_budgets)
+        versions = lists.append_changed(outputs) if lists else []
+        if is_new:
+            change = records.SetPolicy(policy=policy.plain, lists=versions or None)
+            outputs += self._append_control(change, GATE)
+            if error := self._runner.engine.status(records.Probe()).policy_error:
+                raise PolicyError(error)
+        elif versions:
+            outputs += self._append_control(records.SetLists(lists=versions), GATE)
+        return outputs
+
+    def _is_new(self, policy: CompiledPolicy, file: PolicyFile | None, reset_budgets: bool) -> bool:
         current = self._runner.engine.policy
         is_due = self._runner.is_due(policy.hash, file)
         if current is not None and current.hash == policy.hash:
-            return []
+            return False
         if not is_due:
             logger.warning(
                 "this gate's policy (%s) is not new, so the one published since stays in force; "
                 "see `normstream policy show`, and `normstream policy publish` to replace it",
                 policy.hash,
             )
-            return []
+            return False
         if not reset_budgets:
             refuse_budget_reset(current, policy, "open the gate with reset_budgets=True")
-        outputs = self._append_control(records.SetPolicy(policy=policy.plain), GATE)
-        if error := self._runner.engine.status(records.Probe()).policy_error:
-            raise PolicyError(error)
-        return outputs
+        return True
 
     def _deliver(self, outputs: list[Output], *, durable: bool = False) -> None:
         """Replies to callers and asks questions. With `durable`, all replies wait for disk."""
@@ -384,6 +403,14 @@ class EmbeddedHost:
             self._runner.after_flush(partial(_settle, request, response, self.path))
         else:
             self._requests.pop(caller).set_result(response)
+
+
+def _changed_lists(policy: CompiledPolicy, runner: Runner) -> "GateLists":
+    from normstream.streams.embedded.list_loading import GateLists
+
+    lists = GateLists(policy, runner)
+    lists.parse_changed()
+    return lists
 
 
 def _settle(request: Request, response: Response, path: Path | None, error: OSError | None) -> None:

@@ -10,7 +10,7 @@ from typing import Protocol
 from normstream.engine.engine import VERSION, Engine
 from normstream.engine.io import DecisionOutput, LogEntry, Outgoing, Output
 from normstream.schemas.decision import Purpose
-from normstream.schemas.records import Control, Record, Rejection, Signed
+from normstream.schemas.records import Control, ListPart, Record, Rejection, Signed
 from normstream.schemas.wire import encode_record, read_record
 from normstream.streams.embedded import publications
 from normstream.streams.embedded.group_commit import Waiter
@@ -28,6 +28,7 @@ from normstream.streams.embedded.sqlite_log import (
 from normstream.streams.signing import Keyring, new_key
 from normstream.streams.spill_store import SpillStore
 
+Own = Outgoing | Control | ListPart
 SNAPSHOT_EVERY = 4000  # positions
 STATE_MEMORY = 128 << 20  # bytes
 _READ_UNDER_LOCK = 64
@@ -60,7 +61,7 @@ class Runner(Protocol):
     ) -> list[Output]:
         """Applies a record. The outputs must not be acted on before `commit`."""
 
-    def append_own(self, record: Outgoing | Control) -> list[Output]:
+    def append_own(self, record: Own) -> list[Output]:
         """Applies a record that the host itself makes, and so needs no verifying."""
 
     def commit(self) -> None: ...
@@ -121,7 +122,7 @@ class MemoryRunner:
         entry = LogEntry(at, self._clock(), record, data, purpose, caller, replay, authentic)
         return self.engine.apply(entry)
 
-    def append_own(self, record: Outgoing | Control) -> list[Output]:
+    def append_own(self, record: Own) -> list[Output]:
         outputs = self.append(record, b"", "check", None, None, True)
         if isinstance(record, Control):
             self._controls.append(self.keyring.sign(record))
@@ -247,7 +248,7 @@ class SqliteRunner:
         self._position = at
         return outputs
 
-    def append_own(self, record: Outgoing | Control) -> list[Output]:
+    def append_own(self, record: Own) -> list[Output]:
         signed = self.keyring.sign(record)
         outputs = self.append(signed, data := encode_record(signed), "check", None, None, True)
         if isinstance(record, Control):

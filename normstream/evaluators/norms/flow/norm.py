@@ -1,13 +1,14 @@
 """Information flow control: guarded arguments need a trusted origin, and secrets stay inside."""
 
-from collections.abc import Iterator
-from typing import Any, Literal, Self
+from collections.abc import Container, Iterator
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, StrictFloat, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, StrictFloat, StrictInt, model_validator
 
+from normstream.evaluators.named_list import not_loaded
 from normstream.evaluators.norm import Norm, State, Violation
-from normstream.evaluators.norms.flow.allow_list import AllowList
+from normstream.evaluators.norms.flow.allow_list import AllowList, ListInAllow, WithLists
 from normstream.evaluators.norms.flow.fields import FieldsByTool, NamedField, ToolFields
 from normstream.evaluators.norms.flow.links import LinkOrigins, links_in
 from normstream.evaluators.norms.flow.provenance import Origins, Sightings, Vouched, texts_in
@@ -23,11 +24,20 @@ from normstream.schemas.conditions import Condition, parse_condition, paths_in
 from normstream.schemas.event import USER
 from normstream.schemas.json_values import digest_of
 from normstream.schemas.policy import NormSettings, Policy
-from normstream.schemas.settings import Globs, OneOrMore, Text
+from normstream.schemas.settings import Globs, Text
 from normstream.text.decoding import decoded, parse_container
 from normstream.text.pairs import named_values
 
 _MAX_CALLS = 1000
+_Allowed = Text | StrictInt | StrictFloat | ListInAllow
+_Allow = Annotated[
+    list[_Allowed],
+    Field(min_length=1),
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str | dict) else value,
+        json_schema_input_type=str | ListInAllow | list[_Allowed],
+    ),
+]
 
 
 class FlowSettings(NormSettings):
@@ -36,8 +46,9 @@ class FlowSettings(NormSettings):
     links_in: FieldsByTool = Field(default={}, description="Addresses in these must be vouched.")
     users: Globs = Field(default=[USER], description="Senders whose messages vouch for values.")
     trusted: FieldsByTool = Field(default={}, description="Tools or result fields that vouch.")
-    allow: OneOrMore[Text | StrictInt | StrictFloat] | None = Field(
-        default=None, description="Values that always pass, such as '*@example.com'."
+    allow: _Allow | None = Field(
+        default=None,
+        description="Values that always pass, such as '*@example.com' or {list: NAME}.",
     )
     confidential: FieldsByTool = Field(default={}, description="Tools or result fields to keep in.")
     confidential_when: Condition | None = Field(
@@ -91,7 +102,9 @@ class Flow(Norm[FlowSettings]):
         self._guards = [(fields, find) for fields, find in guards if fields]
         self._is_user = glob_matcher(settings.users)
         self._trusted = ToolFields("content", settings.trusted)
-        self._allowed = AllowList(settings.allow or ())
+        allow = settings.allow or ()
+        self._written = AllowList(each for each in allow if not isinstance(each, ListInAllow))
+        self._lists = [each for each in allow if isinstance(each, ListInAllow)]
         self._confidential = ToolFields("content", settings.confidential)
         condition = settings.confidential_when and parse_condition(settings.confidential_when)
         self._chooses = compile_condition(condition, every=False) if condition else None
@@ -124,7 +137,11 @@ class Flow(Norm[FlowSettings]):
             found.append(self._leak(step, state) or self._leak_by_link(step, state))
         if step.event.kind == "tool_call":
             found.append(self._unvouched_argument(step, state))
-        return next(filter(None, found), None)
+        violation = next(filter(None, found), None)
+        for use in self._lists if violation else ():
+            if violation and use.list not in step.lists:
+                return violation._replace(reason=f"{violation.reason} ({not_loaded(use.list)})")
+        return violation
 
     def commit(self, step: Step, state: State) -> None:
         event = step.event
@@ -144,7 +161,7 @@ class Flow(Norm[FlowSettings]):
         """A stopped call counts here too, because a recorded result may follow it."""
         asks = step.event.kind == "tool_call" and "doubted" not in state
         given = texts_in(step.event.args) if asks and self._trusted.of(step.tool) else None
-        if given and any(map(self._origins(state).unvouched_value, given)):
+        if given and any(map(self._origins(step, state).unvouched_value, given)):
             state["doubted"] = True
 
     def _vouched(self, state: State, source: str) -> Vouched:
@@ -156,15 +173,17 @@ class Flow(Norm[FlowSettings]):
             state[source] = {"terms": self._trust_digests[source]}
         return Vouched(state[source])
 
-    def _origins(self, state: State) -> Origins:
-        return Origins(
-            [self._vouched(state, source) for source in self._trust_digests], self._allowed
-        )
+    def _allowed(self, step: Step) -> Container[str]:
+        return WithLists(self._written, self._lists, step.lists) if self._lists else self._written
+
+    def _origins(self, step: Step, state: State) -> Origins:
+        sources = [self._vouched(state, source) for source in self._trust_digests]
+        return Origins(sources, self._allowed(step))
 
     def _unvouched_argument(self, step: Step, state: State) -> Violation | None:
         for fields, find in self._guards:
             for field in fields.of(step.tool):
-                origins = self._origins(state)
+                origins = self._origins(step, state)
                 values = [require(value) for value in field.values(step)]
                 for text in dict.fromkeys(texts_in(values)):
                     if unknown := find(origins, text):
@@ -189,7 +208,7 @@ class Flow(Norm[FlowSettings]):
         # Without the call's arguments, we can't tell which values the tool merely repeated.
         unsure = args is None and "doubted" in state
         if fields and not (event.error or event.truncated or unsure):
-            is_echo = self._origins(state).echoes_of(args)
+            is_echo = self._origins(step, state).echoes_of(args)
             whole = any(field.whole for field in fields)
             found = [_content(step)] if whole else list(self._read(step, fields))
             texts = texts_in([value for value in found if type(value) is not Unknown])
@@ -265,7 +284,7 @@ class Flow(Norm[FlowSettings]):
             values = [require(value) for field in fields for value in field.values(step)]
         origins = LinkOrigins(state.get("links", {}))
         made = [link for link in links_in(texts_in(values)) if not origins.was_given(link)]
-        made = [link for link in made if link.listed_as not in self._allowed]
+        made = [link for link in made if link.listed_as not in self._allowed(step)]
         if not made:
             return None
         advice = "leave it out, or use an address exactly as a source gave it"

@@ -7,13 +7,12 @@ and nothing that an agent or an untrusted tool says can make a value pass.
 import json
 import re
 from binascii import b2a_base64
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import filterfalse, groupby
 from typing import Any
 
 from normstream.evaluators.norm import State
-from normstream.evaluators.norms.flow.allow_list import AllowList
 from normstream.evaluators.norms.flow.tokens import (
     BREAK,
     accounts_in,
@@ -200,7 +199,7 @@ class Sightings:
 class Origins:
     """Finds the part of a guarded text that nobody vouched for. Each finder gives its tokens."""
 
-    def __init__(self, sources: Collection[Vouched], allowed: AllowList) -> None:
+    def __init__(self, sources: Collection[Vouched], allowed: Container[str]) -> None:
         self._sources = sources
         self._allowed = allowed
         self.full = any(source.full for source in sources)

@@ -96,6 +96,10 @@ class KafkaHost:
         keyring = self.keyring().require_master("change the policy, halt or resume")
         return self._run(self._control(self._client(), keyring, change, by))
 
+    def add_list_part(self, part: records.ListPart) -> None:
+        signed = self.keyring().require_master("replace a list").sign(part)
+        self._run(self._add_list_part(self._client(), signed))
+
     def statuses(self, probe: Probe) -> list[Status]:
         return self._run(self._statuses(self._client(), probe))
 
@@ -176,6 +180,20 @@ class KafkaHost:
                 ) from None
             if receipt.refused != TAKEN:
                 raise KeyProblem(receipt.refused)
+
+    async def _add_list_part(self, client: RequestReplyClient, part: records.ListPart) -> None:
+        """It bypasses the control topic, which is kept for ever and which every worker holds."""
+        data = encode_record(part)
+
+        async def add(partition: int) -> None:
+            request = client.ask(part, data, place=(self._topics.events, partition))
+            receipt = await self._reply(client, request, f"partition {partition}")
+            if not isinstance(receipt, Receipt):
+                raise Unavailable(f"partition {partition} knows no lists; upgrade its worker")
+            if receipt.refused:
+                raise KeyProblem(f"{receipt.refused}; check NORMSTREAM_KEY")
+
+        await asyncio.gather(*map(add, range(await client.partitions())))
 
     async def _last_number(self, client: RequestReplyClient) -> int:
         """From whichever partition replies first, so that one that is down can't stop a halt."""

@@ -9,8 +9,9 @@ from time import monotonic
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.policy import policy_hash
-from normstream.schemas.records import Control, Receipt, SetPolicy
+from normstream.schemas.records import Control, ListPart, ListVersion, Receipt, SetPolicy
 from normstream.schemas.wire import encode_record
+from normstream.streams import list_source
 from normstream.streams.kafka.control_log import FORMAT, TAKEN, ControlLog
 from normstream.streams.kafka.records import Fetched, encode_reply, item_of
 from normstream.streams.kafka.topics import MAX_VALUE_BYTES
@@ -101,9 +102,8 @@ class ControlListener:
 
     async def _seed(self, policy: CompiledPolicy) -> None:
         publisher, seeder = self._publisher, secrets.token_hex(8).encode()
-        first = publisher.keyring.sign(
-            Control(number=1, change=SetPolicy(policy=policy.plain), by="worker")
-        )
+        change = SetPolicy(policy=policy.plain, lists=await self._seed_lists(policy) or None)
+        first = publisher.keyring.sign(Control(number=1, change=change, by="worker"))
         if len(data := encode_record(first)) > MAX_VALUE_BYTES:
             raise NormstreamError(
                 f"the policy is {len(data):,} bytes as JSON, and Kafka takes {MAX_VALUE_BYTES:,}"
@@ -118,6 +118,18 @@ class ControlListener:
                 publisher.append(first, partition)
             await self._flush()
             logger.info("seeded the log with the policy file", extra={"policy": policy.hash})
+
+    async def _seed_lists(self, policy: CompiledPolicy) -> list[ListVersion]:
+        """The parts are stored first, so that every partition has them when the policy comes."""
+        publisher = self._publisher
+        parts: list[ListPart] = []
+        lists = await asyncio.to_thread(list_source.read_lists, policy)
+        versions = [list_source.send(each, [], parts.append, from_file=True) for each in lists]
+        for part in map(publisher.keyring.sign, parts):
+            for partition in range(publisher.partitions):
+                publisher.append(part, partition)
+            await self._flush()
+        return versions
 
     def _require_same_layout(self) -> None:
         layout, now = self.log.layout, self._publisher.partitions

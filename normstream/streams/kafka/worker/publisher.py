@@ -5,7 +5,7 @@ import logging
 import time
 
 from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Outgoing
-from normstream.schemas.records import Approval, Control, Record, Rejection, Tick
+from normstream.schemas.records import Approval, Control, ListPart, Record, Rejection, Tick
 from normstream.schemas.wire import encode_record
 from normstream.streams.kafka.records import Headers, headers_of, key_of, partition_for
 from normstream.streams.kafka.topics import MAX_VALUE_BYTES, Topics
@@ -111,7 +111,7 @@ class OutputPublisher:
         self._put(entry.record, entry.data, home, headers)
         self.metrics.forwarded.inc()
 
-    def append(self, record: Outgoing | Control | Tick, partition: int) -> None:
+    def append(self, record: Outgoing | Control | ListPart | Tick, partition: int) -> None:
         self._put(record, encode_record(record), partition, [])
 
     def propose(self, data: bytes, headers: Headers) -> None:
