@@ -75,11 +75,13 @@ def glob(patterns: tuple[str, ...], lets_through: bool) -> PartTest:
     loose = Globs(anywhere, fold=not lets_through)
 
     @lru_cache(maxsize=64)
-    def resolved(place: Place) -> tuple[Globs, set[str]]:
+    def resolved(place: Place) -> tuple[Globs, list[tuple[str, Globs]]]:
         # The names of the caller's folders are not patterns.
         literal = Place(*(folder and re.sub(r"[*?[]", r"[\g<0>]", folder) for folder in place))
         full = [_resolve(pattern, literal) for pattern in anchored]
-        return Globs(full, fold=not lets_through), {_stem(pattern) for pattern in full}
+        # Wherever a pattern's folder turns out to be, a match has the pattern's last name.
+        stems = [(_stem(each), _last_name(each.rpartition("/")[2])) for each in full]
+        return Globs(full, fold=not lets_through), stems
 
     def test(path: Parts) -> bool | Unknown:
         full = path["full"] if lets_through else _as_windows_opens(path["full"])
@@ -93,12 +95,17 @@ def glob(patterns: tuple[str, ...], lets_through: bool) -> PartTest:
         root = _root(full)
         if root or not full.startswith(".."):
             # Without this, a relative pattern such as `*/*` would fit an absolute path.
-            if globs.match(full) and any(_root(stem) == root for stem in stems):
+            if globs.match(full) and any(_root(stem) == root for stem, _ in stems):
                 return True
             if wild and globs.overlap(full):
                 return _WILDCARD
-        for stem in stems:
-            result = result or _doubt(full, stem)
+        if root == "/" and all(path["place"]):  # the usual case, where nothing is left open
+            return result
+        name = full.rpartition("/")[2]
+        for stem, last in stems:
+            doubt = _doubt(full, stem)
+            if doubt and (name in (".", "..") or last.match(name) or (wild and last.overlap(name))):
+                return doubt
         return result
 
     return test
@@ -155,6 +162,11 @@ def _root(full: str) -> str:
     if full[0] == "/" or full[1:3] == ":/":
         return "/"
     return "~" if full == "~" or full.startswith("~/") else ""
+
+
+@lru_cache(maxsize=1024)
+def _last_name(pattern: str) -> Globs:
+    return Globs([pattern], fold=True)
 
 
 def _stem(pattern: str) -> str:

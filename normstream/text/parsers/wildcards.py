@@ -31,7 +31,7 @@ class Globs:
         if len(path) > _MAX_OVERLAP:
             return bool(self._names)
         names = self._split(path)
-        return any(_meet(names, pattern, ["**"], _names_meet) for pattern in self._names)
+        return any(_meet(names, each, ["**"], _names_meet, _is_hidden) for each in self._names)
 
     def _split(self, text: str) -> list[list[str]]:
         names = (text.casefold() if self._fold else text).split("/")
@@ -70,18 +70,31 @@ def _literal(char: str) -> str:
 
 
 def _names_meet(name: list[str], pattern: list[str]) -> bool:
-    # A shell's wildcard doesn't stand for the dot that starts a hidden name.
-    if pattern[:1] == ["."] and name[:1] in (["*"], ["?"]):
+    if _is_hidden(pattern) and name[:1] in (["*"], ["?"]):
         return False
-    return _meet(name, pattern, "*", _characters_meet)
+    return _meet(name, pattern, "*", _characters_meet, lambda _: False)
+
+
+def _is_hidden(name: list[str]) -> bool:
+    """A shell's wildcard doesn't stand for the dot that starts such a name."""
+    return name[:1] == ["."]
 
 
 def _characters_meet(one: str, other: str) -> bool:
     return one == other or "?" in (one, other) or len(one) > 1 or len(other) > 1
 
 
-def _meet(one: Sequence[T], other: Sequence[T], star: T, alike: Callable[[T, T], bool]) -> bool:
-    """Whether two patterns have a match in common. `star` stands for any run of elements."""
+def _meet(
+    one: Sequence[T],
+    other: Sequence[T],
+    star: T,
+    alike: Callable[[T, T], bool],
+    hidden: Callable[[T], bool],
+) -> bool:
+    """Whether two patterns have a match in common.
+
+    `star` stands for any run of elements, but in the first pattern for none that is `hidden`.
+    """
     todo, seen = [(0, 0)], set()
     while todo:
         i, j = state = todo.pop()
@@ -92,7 +105,7 @@ def _meet(one: Sequence[T], other: Sequence[T], star: T, alike: Callable[[T, T],
         if not left and not right:
             return True
         if (left and one[i] == star) or (right and other[j] == star):
-            todo += [(i + 1, j)] * left + [(i, j + 1)] * right
+            todo += [(i + 1, j)] * left + [(i, j + 1)] * (right and not hidden(other[j]))
         elif left and right and alike(one[i], other[j]):
             todo.append((i + 1, j + 1))
     return False
