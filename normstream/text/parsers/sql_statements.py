@@ -1,22 +1,17 @@
 """SQL analysis: what each statement of a text does, read from sqlglot's syntax tree."""
 
-import logging
 import re
-from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
-from sqlglot import Dialect, exp
-from sqlglot.tokens import Token, TokenType
+from sqlglot import exp
 
 from normstream.text.parsers import sql_functions
 from normstream.text.parsers.sql_filters import narrows
 from normstream.text.parsers.sql_text import PLACEHOLDER, normalise
+from normstream.text.parsers.sql_trees import syntax_tree
 from normstream.text.words import word_set
 
-MAX_TOKENS = 4000
-MAX_DEPTH = 32
-_NODES_PER_TOKEN = 12  # sqlglot backtracks, which this keeps from taking exponential time
 _MAX_CACHED = 2000  # characters
 # Without a dialect, the first of these that understands a statement reads it.
 _USUAL_DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
@@ -67,12 +62,6 @@ _EXPLAIN = re.compile(
 _REPLACE = re.compile(r"(?i)replace(?=\s+into\b)")
 _STATEMENT = re.compile(r"""(?:[^;"`]++|"[^"]*+"|`[^`]*+`|["`])++""")
 _FILE = re.compile(r"/|\.(?:csv|tsv|json|jsonl|ndjson|parquet|xlsx|gz|zst|db|duckdb)$")
-_OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.CASE}
-_CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.END}
-
-# sqlglot logs a warning for what it does not understand. Here that is reported in the finding.
-_is_parsing = ContextVar("is_parsing", default=False)
-logging.getLogger("sqlglot").addFilter(lambda _: not _is_parsing.get())
 
 
 class Statement(NamedTuple):
@@ -119,46 +108,11 @@ def _read_statement(text: str, dialect: str | None) -> list[Statement]:
     if replace := _REPLACE.match(text):  # sqlglot knows only SQLite's longer spelling
         text = "INSERT OR REPLACE" + text[replace.end() :]
     for name in (dialect,) if dialect else _USUAL_DIALECTS:
-        tree = _parse(text, name)
+        tree = syntax_tree(text, name)
         if isinstance(tree, exp.Query | exp.Values) or type(tree) in _KINDS:
             assert tree is not None
             return _Walk(tree, dialect).statements()
     raise ValueError(f"the statement that starts with '{text.split()[0][:20]}' is not understood")
-
-
-@cache
-def _dialect(name: str) -> Dialect:
-    return Dialect.get_or_raise(name)
-
-
-def _parse(text: str, name: str) -> exp.Expr | None:
-    dialect, quiet = _dialect(name), _is_parsing.set(True)
-    try:
-        tokens = dialect.tokenize(text)
-        if not (excess := _excess(tokens)):
-            parser = dialect.parser(max_nodes=_NODES_PER_TOKEN * len(tokens) + 100)
-            [tree] = parser.parse(tokens, text)
-            return tree
-    except Exception:  # on malformed text, sqlglot raises more than its own errors
-        return None
-    finally:
-        _is_parsing.reset(quiet)
-    raise ValueError(excess)
-
-
-def _excess(tokens: list[Token]) -> str | None:
-    """The compiled parser recurses with no check of its own, so its input must be bounded."""
-    if len(tokens) > MAX_TOKENS:
-        return f"a statement has more than {MAX_TOKENS} words and signs"
-    depth = 0
-    for token in tokens if len(tokens) > MAX_DEPTH else ():
-        if token.token_type in _OPENERS:
-            depth += 1
-            if depth > MAX_DEPTH:
-                return f"it nests more than {MAX_DEPTH} deep"
-        elif token.token_type in _CLOSERS and depth:
-            depth -= 1
-    return None
 
 
 # The names that WITH has defined at some place in a statement, each with whether it is quoted.

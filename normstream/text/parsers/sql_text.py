@@ -9,7 +9,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-MAX_LENGTH = 262_144
+MAX_LENGTH = 131_072
 PLACEHOLDER = re.compile(r"__\d+__")
 WILDCARD = "%"  # stands for a string of nothing but %, which LIKE matches with anything
 

@@ -1,4 +1,4 @@
-"""The `limit` norm: counts and sums over a sliding window, a calendar period or a whole conversation."""
+"""The `limit` norm: counts and sums over a window, a calendar period or a whole conversation."""
 
 import math
 from contextlib import suppress
