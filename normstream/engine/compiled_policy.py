@@ -97,10 +97,7 @@ class CompiledPolicy:
 
     def _add(self, part: Policy, observed: bool) -> None:
         if part.rules:
-            self.files.append(RuleSet(part.rules, observed=observed))
-            for index, rule in enumerate(self.files[-1].rules):
-                self._note_paths(rule.selects.paths, part, "rules", index)
-                self._note_lists(rule.rule.when, part, "rules", index, "when")
+            self._add_rules(part, observed)
         for index, spec in enumerate(part.norms):
             try:
                 norm = self._build(spec)
@@ -119,6 +116,20 @@ class CompiledPolicy:
                 self.norms.append(bind(norm, observed=observed))
                 written = {"when": spec.when, **(spec.model_extra or {})}
                 self.norms[-1].lists = self._note_lists(written, part, "norms", index)
+
+    def _add_rules(self, part: Policy, observed: bool) -> None:
+        try:
+            self.files.append(RuleSet(part.rules, observed=observed))
+        except ValueError:  # a parser refused a value, such as a domain; find the rules at fault
+            for index, written in enumerate(part.rules):
+                try:
+                    RuleSet([written])
+                except ValueError as error:
+                    self._problems.append(part.problem(str(error), "rules", index, "when"))
+            raise PolicyError(self._problems) from None
+        for index, rule in enumerate(self.files[-1].rules):
+            self._note_paths(rule.selects.paths, part, "rules", index)
+            self._note_lists(rule.rule.when, part, "rules", index, "when")
 
     def _declare_lists(self, part: Policy) -> None:
         for name, source in part.lists.items():

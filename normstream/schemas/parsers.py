@@ -1,7 +1,7 @@
 """Vocabulary of the tests that parse a field: the parts that each one offers to a condition."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 
 class Parser(NamedTuple):
@@ -22,7 +22,9 @@ _SQL_KINDS = (
     *("select", "insert", "update", "delete", "merge", "truncate", "create", "alter", "drop"),
     *("grant", "revoke", "copy", "set", "show", "transaction"),
 )
-_SQL_DIALECTS = ("bigquery", "duckdb", "mysql", "oracle", "postgres", "snowflake", "sqlite", "tsql")
+SqlDialect = Literal[
+    "bigquery", "duckdb", "mysql", "oracle", "postgres", "snowflake", "sqlite", "tsql"
+]
 
 PARSERS = {
     "shell": Parser(
@@ -55,6 +57,6 @@ PARSERS = {
         parts=("kind", "read_only", "all_rows"),
         tests={"tables": "uses the tables"},
         values={"kind": _SQL_KINDS, "read_only": bool, "all_rows": bool},
-        settings={"dialect": _SQL_DIALECTS, "pure_functions": None},
+        settings={"dialect": get_args(SqlDialect), "pure_functions": None},
     ),
 }

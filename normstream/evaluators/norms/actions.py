@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 from pydantic import Field
 
 from normstream.evaluators.common.context_settings import NoneOrMore, Supplied
 from normstream.evaluators.language.action_mentions import ActionMatcher, ActionMention, only_reads
 from normstream.evaluators.language.speech_acts import prose
+from normstream.evaluators.language.sql_actions import (
+    forbidden_in_sql,
+    split_sql,
+    unpermitted_in_sql,
+)
 from normstream.evaluators.norm import ScoringNorm, ScoringSettings, State, Violation
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.evaluators.step import Step
 from normstream.schemas.event import USER
+from normstream.schemas.parsers import SqlDialect
 from normstream.schemas.paths import PathText
 from normstream.schemas.policy import Policy
 from normstream.schemas.settings import OneOrMore, Text
@@ -37,6 +44,9 @@ class ActionsSettings(ScoringSettings):
     )
     permitted_from: PathText | None = Field(
         default=None, description="A field of context that replaces `permitted` when it is there."
+    )
+    sql_dialect: SqlDialect | None = Field(
+        default=None, description="Without it, SQL that databases read differently is refused."
     )
 
 
@@ -81,13 +91,19 @@ class Actions(ScoringNorm[ActionsSettings]):
 
     def _objections(self, step: Step) -> Iterator[tuple[ActionMention, bool]]:
         """Each action that the agent may not take, and whether it is forbidden to all agents."""
+        queries: list[str] = []
+        args = split_sql(step.tool or "", step.event.args, queries)
+        dialect = self.settings.sql_dialect
         if self.settings.forbidden:
-            yield from ((mention, True) for mention in _mentions(self._forbidden, step))
+            yield from ((mention, True) for mention in _mentions(self._forbidden, step, args))
+            for query in queries:
+                for mention in forbidden_in_sql(query, dialect, self._forbidden):
+                    yield mention, True
             if step.event.kind == "tool_call":
                 # Any argument may hold an order, but a read-only tool's search for "delete" does
                 # not.
                 reads = only_reads(step.tool or "")
-                for mention in self._forbidden.in_text(prose(step.event.args)):
+                for mention in self._forbidden.in_text(prose(args)):
                     if not reads or " " in mention.action:
                         yield mention, True
         permits = self._permits
@@ -97,8 +113,13 @@ class Actions(ScoringNorm[ActionsSettings]):
             own = permits.of(step.event.agent, step.role)
             if "*" not in own:
                 covers = _compiled(own).at
-                for mention in _mentions(permits.governed, step):
+                for mention in _mentions(permits.governed, step, args):
                     if not any(covers(mention.said, mention.at)) and step.tool not in own:
+                        yield mention, False
+                for query in () if step.tool in own else queries:
+                    for mention in unpermitted_in_sql(
+                        query, dialect, permits.governed, _compiled(own)
+                    ):
                         yield mention, False
 
     def _reason(self, step: Step, mention: ActionMention, is_forbidden: bool) -> str:
@@ -143,9 +164,9 @@ def _compiled(actions: frozenset[str]) -> ActionMatcher:
     return ActionMatcher(actions)
 
 
-def _mentions(actions: ActionMatcher, step: Step) -> Iterator[ActionMention]:
+def _mentions(actions: ActionMatcher, step: Step, args: Any) -> Iterator[ActionMention]:
     if step.event.kind == "message":
         yield from actions.in_text(prose(step.event.content))
     else:
         yield from actions.in_name(step.tool or "")
-        yield from actions.in_commands(step.tool or "", step.event.args)
+        yield from actions.in_commands(step.tool or "", args)

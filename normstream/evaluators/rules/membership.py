@@ -89,9 +89,9 @@ def _as_host(text: str) -> str:
     """As the URL parser spells a host, or `Evil.com` on a list would never match."""
     if _PLAIN_HOST.fullmatch(text):
         return text
-    from normstream.text.parsers.urls import _written_domain
+    from normstream.text.parsers.urls import written_domain
 
     try:
-        return _written_domain(text)
+        return written_domain(text)
     except ValueError:
         return _NOT_A_HOST

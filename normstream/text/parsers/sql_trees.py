@@ -38,7 +38,7 @@ def syntax_tree(text: str, dialect: str) -> exp.Expr | None:
         tokens = _dialect(dialect).tokenize(text)
     except TokenError:
         return None
-    _check_size(tokens)
+    _check_size(tokens, _dialect(dialect).parser_class)
     parse = partial(_parse, tokens, text, dialect)
     return parse() if len(tokens) <= _TOKENS_ON_ANY_STACK else _on_a_large_stack(parse)
 
@@ -48,7 +48,7 @@ def _dialect(name: str) -> Dialect:
     return Dialect.get_or_raise(name)
 
 
-def _check_size(tokens: list[Token]) -> None:
+def _check_size(tokens: list[Token], parser: type[Parser]) -> None:
     if len(tokens) > MAX_TOKENS:
         raise ValueError(f"a statement has more than {MAX_TOKENS} words and signs")
     opened: list[tuple[TokenType | None, int]] = [(None, 0)]  # each level's closer, and its depth
@@ -57,8 +57,8 @@ def _check_size(tokens: list[Token]) -> None:
         kind = token.token_type
         if kind is opened[-1][0]:
             opened.pop()
-        elif kind in _CLOSERS and (kind is not TokenType.LT or before in Parser.NESTED_TYPE_TOKENS):
-            depth = opened[-1][1] + (_TYPE_DEPTH if before in Parser.TYPE_TOKENS else 1)
+        elif kind in _CLOSERS and (kind is not TokenType.LT or before in parser.NESTED_TYPE_TOKENS):
+            depth = opened[-1][1] + (_TYPE_DEPTH if before in parser.TYPE_TOKENS else 1)
             if depth > MAX_DEPTH:
                 raise ValueError("it nests too deeply")
             opened.append((_CLOSERS[kind], depth))

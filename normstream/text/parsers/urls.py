@@ -67,7 +67,7 @@ def parse(text: str, place: Place) -> list[Parts] | Unknown:
 
 def domain(names: tuple[str, ...], lets_through: bool) -> PartTest:
     """Whether the host is one of the domains, or a subdomain of one."""
-    endings = tuple(f".{_written_domain(name)}" for name in names)
+    endings = tuple(f".{written_domain(name)}" for name in names)
     return lambda url: f".{host}".endswith(endings) if type(host := url["host"]) is str else host
 
 
@@ -86,7 +86,7 @@ def network(blocks: tuple[str, ...], lets_through: bool) -> PartTest:
     return test
 
 
-def _written_domain(name: str) -> str:
+def written_domain(name: str) -> str:
     with suppress(ValueError):
         if not re.search(r"[\s/\\:@?#]", name):
             return _canonical_host(name)

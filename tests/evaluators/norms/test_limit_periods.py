@@ -75,7 +75,8 @@ def test_only_the_current_period_is_shown(per):
         pay(s, 90)
         s.advance("2m")
         pay(s, 5)
-        assert [budget.used for budget in s.operator.budgets()] == [5]
+        [status] = s.operator.status(budgets=True)
+        assert [budget.used for budget in status.budgets] == [5]
 
 
 @pytest.mark.parametrize(
