@@ -13,6 +13,7 @@ class Parser(NamedTuple):
     needs_place: bool = False  # whether it reads `context.cwd` and `context.home`
     # What a part can be, as its values or its type. A test against anything else is a mistake.
     values: Mapping[str, tuple[str, ...] | type] = {}
+    shown_for: Mapping[str, str] = {}  # the part that `explain` shows for one of its own tests
     lower_case: tuple[str, ...] = ()  # the parts that never have a capital letter
     # Keys that say how to read the text: the choices of each, or None for a list of names.
     settings: Mapping[str, tuple[str, ...] | None] = {}
@@ -49,6 +50,7 @@ PARSERS = {
         parts=("scheme", "host", "port", "path", "private"),
         tests={"domain": "is in the domain", "network": "is in the network"},
         values={"scheme": str, "host": str, "port": int, "path": str, "private": bool},
+        shown_for={"domain": "host", "network": "host"},
         lower_case=("scheme", "host"),
     ),
     "sql": Parser(
@@ -56,6 +58,7 @@ PARSERS = {
         "a statement",
         parts=("kind", "read_only", "all_rows"),
         tests={"tables": "uses the tables"},
+        shown_for={"tables": "tables"},
         values={"kind": _SQL_KINDS, "read_only": bool, "all_rows": bool},
         settings={"dialect": get_args(SqlDialect), "pure_functions": None},
     ),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from normstream.evaluators.rules.conditions import compile_condition, describe_condition
 from normstream.evaluators.rules.fields import Unknown, reader
 from normstream.evaluators.rules.matcher import CompiledRule, Hit, RuleSet
-from normstream.evaluators.rules.parsed import parser_of
+from normstream.evaluators.rules.parsed import parser_of, settings_of
 from normstream.evaluators.rules.selector import CompiledSelector, glob_matcher
 from normstream.evaluators.step import Step
 from normstream.schemas.conditions import Group, Node, comparisons_in, paths_in
@@ -124,10 +124,12 @@ def _parsed(node: Node, step: Step) -> Iterator[str]:
                 continue
             tested = (each.path.keys for each in comparisons_in(condition))
             names = [keys[1] for keys in tested if keys[0] == name and keys[1:]]
+            used = {test for each in comparisons_in(condition) for test, _ in each.tests}
+            names += [part for test, part in PARSERS[name].shown_for.items() if test in used]
             names = list(dict.fromkeys([PARSERS[name].parts[0], *names]))
             values = reader(path)(step)
             for value in values[:_MAX_ITEMS] if path.fans_out else [values]:
-                items = parser_of(name, path)(value, step)
+                items = parser_of(name, path, settings_of(condition))(value, step)
                 for item in [] if isinstance(items, Unknown) else items[:_MAX_ITEMS]:
                     yield "(" + ", ".join(f"{n} = {_shown(item[str(n)])}" for n in names) + ")"
 

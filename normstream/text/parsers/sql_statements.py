@@ -13,8 +13,6 @@ from normstream.text.parsers.sql_trees import syntax_tree
 from normstream.text.words import word_set
 
 _MAX_CACHED = 2000  # characters
-# Without a dialect, the first of these that understands a statement reads it.
-_USUAL_DIALECTS = ("postgres", "mysql", "sqlite", "tsql")
 
 _KINDS: dict[type[exp.Expr], str] = {
     exp.Insert: "insert",
@@ -61,6 +59,8 @@ _EXPLAIN = re.compile(
 )
 _REPLACE = re.compile(r"(?i)replace(?=\s+into\b)")
 _STATEMENT = re.compile(r"""(?:[^;"`]++|"[^"]*+"|`[^`]*+`|["`])++""")
+_CODE_IN_BRACKETS = re.compile(r"\[[^\[\](]*+[(\[]")
+_NAME_IN_BRACKETS = re.compile(r"(?i)(?:\b(?:from|join|into|update|table|in)|[,.(])\s*+\[")
 _FILE = re.compile(r"/|\.(?:csv|tsv|json|jsonl|ndjson|parquet|xlsx|gz|zst|db|duckdb)$")
 
 
@@ -107,12 +107,22 @@ def _read_statement(text: str, dialect: str | None) -> list[Statement]:
         text = text[explain.end() :]
     if replace := _REPLACE.match(text):  # sqlglot knows only SQLite's longer spelling
         text = "INSERT OR REPLACE" + text[replace.end() :]
-    for name in (dialect,) if dialect else _USUAL_DIALECTS:
+    for name in (dialect,) if dialect else _usual_dialects(text):
         tree = syntax_tree(text, name)
         if isinstance(tree, exp.Query | exp.Values) or type(tree) in _KINDS:
             assert tree is not None
             return _Walk(tree, dialect).statements()
     raise ValueError(f"the statement that starts with '{text.split()[0][:20]}' is not understood")
+
+
+def _usual_dialects(text: str) -> tuple[str, ...]:
+    """Without a named dialect, the first of these that understands a statement reads it."""
+    has_name, has_code = _NAME_IN_BRACKETS.search(text), _CODE_IN_BRACKETS.search(text)
+    if has_name:  # a table must not pass for an array, nor a call for a name
+        return () if has_code else ("sqlite", "tsql")
+    if has_code:
+        return ("postgres",)
+    return ("postgres", "mysql", "sqlite", "tsql")
 
 
 # The names that WITH has defined at some place in a statement, each with whether it is quoted.
@@ -161,12 +171,15 @@ class _Walk:
         if isinstance(parent, exp.Column) and parent.table and name is parent.this:
             self._has_effect |= word == "nextval"  # Oracle's sequence.NEXTVAL
         elif word in self._reserved and not name.quoted:
-            raise ValueError(f"'{word}' may be a name or the start of another statement")
+            raise _may_start_a_statement(word)
 
     def _visit(self, node: exp.Expr, scope: _Scope) -> None:
         if isinstance(node, exp.Column | exp.Literal):
             if node.arg_key == "field" and isinstance(node.parent, exp.In):  # SQLite's `IN table`
                 self._tables[".".join(part.name for part in node.iter_expressions()).lower()] = None
+        elif isinstance(node, exp.Var):
+            if node.name.lower() in self._reserved and node.find_ancestor(exp.Select):
+                raise _may_start_a_statement(node.name)
         elif isinstance(node, exp.Table):
             self._table(node, scope)
         elif kind := _KINDS.get(type(node)):
@@ -208,6 +221,7 @@ class _Walk:
             self._add(kind, kind == "truncate")
         if node.args.get("overwrite") or str(node.args.get("alternative")).upper() == "REPLACE":
             self._add("delete", bool(node.args.get("overwrite")))
+        self._has_effect |= bool(node.args.get("into_outfile"))
         if kind in ("grant", "revoke"):
             self._hides_tables |= target not in ("", "table")
         elif kind == "truncate":
@@ -252,6 +266,10 @@ class _Walk:
             self._hides_tables = True
         elif not is_known and name not in sql_functions.ONLY_COMPUTE:
             self._unknown[name] = None
+
+
+def _may_start_a_statement(word: str) -> ValueError:
+    return ValueError(f"'{word}' may be a name or the start of another statement")
 
 
 def _spelling(name: exp.Expr) -> tuple[str, bool]:

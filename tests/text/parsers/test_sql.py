@@ -148,6 +148,7 @@ def test_what_is_not_understood_is_never_read_only(text, dialect):
         ("SELECT a ['] FROM t; DELETE FROM t; -- '] FROM t", "postgres", "sqlite"),
         ("SELECT a ['x]]'] ; DELETE FROM t", None, "tsql"),
         ("SELECT 1 DELETE FROM t", None, "tsql"),
+        ("SELECT interval 'a' DELETE FROM t", None, "tsql"),
         ("SELECT * FROM t SHUTDOWN", "postgres", "tsql"),
     ],
 )
@@ -233,6 +234,8 @@ def test_other_ways_to_reach_every_row(text, all_rows):
         ("SELECT * FROM ONLY pay", "pay"),
         ("DROP TABLE IF EXISTS t, u", "t u"),
         ("TRUNCATE t, u", "t u"),
+        ("SELECT * FROM t, [pay]", "pay t"),
+        ("SELECT * FROM `hr`.`pay`", "hr.pay"),
         ("DESCRIBE pay", "pay"),
         ("SHOW COLUMNS FROM pay", "pay"),
     ],
