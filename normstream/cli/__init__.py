@@ -17,6 +17,7 @@ _COMMANDS = {
     "topics": "Plan or verify the Kafka topics.",
     "keys": "Make signing keys.",
     "tokens": "Make, list and revoke the service's tokens.",
+    "executors": "List or release the tools that only executors run.",
     "tail": "Follow decisions as they are made.",
     "approvals": "List and answer the calls that are held for a person.",
     "grants": "List and revoke the approvals that stand for later calls.",

@@ -8,16 +8,18 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, overload
+from typing import Any, Literal, Union, cast, get_args, get_origin, overload
 
 from normstream.client.consumer import Decisions
 from normstream.client.decorators import F, materialized, name_of
 from normstream.client.errors import Blocked, Held, Undecided
 from normstream.client.event_factory import EventFactory
-from normstream.client.guarded_call import GuardedCall
+from normstream.client.guarded_call import GuardedCall, running_call
 from normstream.client.requester import Requester, WaitStrategy, awaiting
 from normstream.schemas.decision import DecisionRecord, Outcome
+from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.event import Event
+from normstream.schemas.identity import EXECUTOR, SUBJECT
 from normstream.schemas.json_values import text_to_bytes
 from normstream.schemas.policy import Retention
 from normstream.schemas.records import SetPolicy
@@ -26,10 +28,14 @@ from normstream.streams.embedded.clock import STEP_SECONDS, steady_time
 from normstream.streams.executor_groups import EXECUTORS, group_for, progress
 from normstream.streams.feed import Positions, RawRecord, Start
 from normstream.streams.host import Host
+from normstream.streams.identity.executors import register
+from normstream.streams.identity.vouching_host import VouchingHost
+from normstream.streams.signing import KeyProblem
 from normstream.streams.target import DEFAULT_PREFIX, Target
 from normstream.streams.telemetry.tracing import continuing
 
 _RETRY_SECONDS = 1.0
+_IDENTITY = {SUBJECT: "executor", EXECUTOR: ["*"]}  # it holds the key, so nothing could narrow this
 logger = logging.getLogger("normstream")
 
 
@@ -45,7 +51,11 @@ class Execution:
 
 
 class Executor:
-    """It claims an intent before running it, so that no redelivery or crash runs one twice."""
+    """It claims an intent before running it, so that no redelivery or crash runs one twice.
+
+    Unless it is not `exclusive`, it registers its tools, and from then on nobody else may run them
+    or report their results. On Kafka that takes the signing key: `key`, or NORMSTREAM_KEY.
+    """
 
     def __init__(
         self,
@@ -56,8 +66,14 @@ class Executor:
         group: str | None = None,
         concurrency: int = 16,
         on_execution: Callable[[Execution], object] | None = None,
+        exclusive: bool = True,
+        require_identity: bool = False,
+        key: str | None = None,
     ) -> None:
+        if require_identity and not exclusive:
+            raise NormstreamError("only an exclusive executor can require an identity")
         self._target = Target(log, kafka, prefix)
+        self._exclusive, self._require_identity, self._key = exclusive, require_identity, key
         self._group = group
         self._slots = asyncio.Semaphore(concurrency)
         self._on_execution = on_execution
@@ -80,12 +96,22 @@ class Executor:
 
         return register
 
+    @property
+    def current_call(self) -> Event:
+        """Inside a tool, the call that it runs for: with its agent, tenant and `identity`."""
+        if (call := running_call()) is None:
+            raise NormstreamError("`current_call` is for use inside a tool that is being run")
+        return call
+
     async def run(self) -> None:
         """Until cancelled. A conversation's intents run in order, and others' beside them."""
         target = self._target
-        host = await asyncio.to_thread(target.open_host)
-        events = EventFactory(Requester(host), None, None)
+        host = await asyncio.to_thread(target.open_host, self._key)
+        vouching = cast(Host, VouchingHost(host, _IDENTITY if self._exclusive else None))
+        events = EventFactory(Requester(vouching), None, None)
         try:
+            if self._exclusive:
+                await self._register(host)
             async with _IntentConsumer(target, host, self._tools, self._group) as decisions:
                 async for batch in decisions.batches():
                     queues: dict[tuple[str | None, str], list[Event]] = {}
@@ -97,6 +123,23 @@ class Executor:
                             tasks.create_task(self._execute_all(events, calls))
         finally:
             await asyncio.to_thread(host.close)
+
+    async def _register(self, host: Host) -> None:
+        try:
+            host.keyring().require_master("register an executor")
+        except KeyProblem as problem:
+            raise KeyProblem(
+                f"an executor signs its results, so that no agent can forge one, but {problem}. "
+                "If every agent is trusted, pass exclusive=False instead"
+            ) from None
+        await asyncio.to_thread(host.controls)  # a log that isn't there is an error, not a wait
+        while True:
+            try:
+                tools, is_strict = list(self._tools), self._require_identity
+                return await asyncio.to_thread(register, host, tools, is_strict, "executor")
+            except Unavailable as failure:
+                logger.warning("trying again to register: %s", failure)
+                await asyncio.sleep(_RETRY_SECONDS)
 
     def _is_ours(self, record: DecisionRecord) -> bool:
         # With any other purpose, whoever published the intent runs it.

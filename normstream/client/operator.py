@@ -34,6 +34,7 @@ from normstream.schemas.records import (
     Receipt,
     Resume,
     Revoke,
+    SetExecutor,
     SetLists,
     SetPolicy,
     Status,
@@ -45,6 +46,7 @@ from normstream.schemas.wire import describe
 from normstream.streams.embedded.host import EmbeddedHost
 from normstream.streams.embedded.publications import GATE, PolicyFile
 from normstream.streams.host import Host
+from normstream.streams.identity.executors import executed_tools
 from normstream.streams.policy_source import PolicySource, open_policy, refuse_budget_reset
 from normstream.streams.signing import login
 from normstream.streams.target import DEFAULT_PREFIX, Target
@@ -243,6 +245,16 @@ class Operator:
         """Replaces a named list with a file's entries, or with these values, all at once."""
         policy = self._policy_in_force()
         return list_admin.replace(self._host, policy, name, entries, column, self._who(by))
+
+    def executed_tools(self) -> dict[str, bool]:
+        """The tools that only an executor runs, each with whether its callers must be verified."""
+        return executed_tools(self._host.controls())
+
+    def release_tools(self, *tools: str, by: str | None = None) -> None:
+        """Lets callers run and report an executor's tools again, until an executor starts."""
+        if unknown := sorted(set(tools) - self.executed_tools().keys()):
+            raise Refused(f"no executor has registered the tool {unknown[0]!r}")
+        self._host.control(SetExecutor(tools=list(tools), release=True), self._who(by))
 
     def close(self) -> None:
         if self._owns_host:

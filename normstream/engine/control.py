@@ -1,6 +1,6 @@
 """Control plane of a partition: halts, policy changes and status probes."""
 
-from normstream.engine import halts
+from normstream.engine import access, halts
 from normstream.engine.compiled_policy import compile_logged
 from normstream.engine.io import LogEntry
 from normstream.engine.limits.buckets import fullest_budgets
@@ -18,6 +18,7 @@ from normstream.schemas.records import (
     Probe,
     Receipt,
     Resume,
+    SetExecutor,
     SetLists,
     Status,
 )
@@ -31,6 +32,8 @@ def take_control(state: State, entry: LogEntry, control: Control) -> None:
         state.reject(entry, refused)
     elif isinstance(change, Halt):
         halts.halt(state, change, control.by or "an operator")
+    elif isinstance(change, SetExecutor):
+        access.set_executor(state, change)
     elif isinstance(change, Resume):
         halts.resume(state, change, control.by or "an operator")
     elif isinstance(change, SetLists):

@@ -6,7 +6,7 @@ It does no I/O and reads no clock, so replaying the log repeats it exactly.
 from collections.abc import Iterable, Iterator, Mapping
 from math import inf
 
-from normstream.engine import aggregation, commit, control, halts, idempotency
+from normstream.engine import access, aggregation, commit, control, halts, idempotency
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.evaluation import Evaluation
 from normstream.engine.idempotency import for_tenant
@@ -171,7 +171,8 @@ class Engine:
 
     def conversation_key(self, replay: str | None, event: Event) -> str:
         """The key of the event's conversation. The event's own key adds SEP and its id."""
-        call = event.reply_to if event.kind == "tool_result" else None
+        # A verified sender's tenant is exact, so its result never finds another tenant's call.
+        call = event.reply_to if event.kind == "tool_result" and event.identity is None else None
         return tenants.conversation_key(self._state, replay, event.conversation, event.tenant, call)
 
     def knows(self, key: str) -> bool:
@@ -275,18 +276,24 @@ class Engine:
 
     def _submit(self, entry: LogEntry, event: Event) -> None:
         """Admits an event under its id, and has it evaluated unless it is a repeat."""
-        state, policy = self._state, self._state.policy
+        state, policy, is_verified = self._state, self._state.policy, event.identity is not None
         call = event.reply_to if event.kind == "tool_result" else None
         conversation = tenants.conversation_key(
-            state, entry.replay, event.conversation, event.tenant, call
+            state, entry.replay, event.conversation, event.tenant, None if is_verified else call
         )
         key = f"{conversation}{SEP}{event.id}"
         digest = content_digest(event, entry.data)
 
         # A known id gets its recorded decision, unless that is outdated or was cancelled.
         earlier, pending = state.ids.get(key), None
+        if is_verified or state.executed.values:
+            if refused := access.refusal_of_event(state, entry, event, conversation, earlier):
+                return self._refuse(entry, event, *refused)
+            if call is not None:
+                entry, event = access.result_for_caller(state, entry, event, conversation)
         if earlier is not None:
             if idempotency.is_outdated(state, entry, event, earlier, digest):
+                entry, event = access.call_for_caller(entry, event, earlier)
                 pending = idempotency.reopen(state, entry, event, key, earlier)
             elif not idempotency.is_void(entry, event, earlier, digest):
                 decision = idempotency.repeat(state, entry, event, key, earlier, digest)
@@ -308,6 +315,8 @@ class Engine:
                 quotas.add_entries(state, id_record.holders, 1)
         if event.tenant is not None or state.tenancies.values or state.tenancies.spilled:
             tenants.note_use(state, entry.replay, event.conversation, event.tenant)
+        if event.identity is not None or state.owners.values or state.owners.spilled:
+            access.note_sender(state, entry, event, conversation, id_record)
         if event.kind == "tool_call":
             id_record.agent, id_record.tool = event.agent, event.tool
             if event.context and state.version > 1:
@@ -424,6 +433,8 @@ class Engine:
     def _cancel(self, entry: LogEntry, request: records.Cancel) -> None:
         state = self._state
         key = idempotency.key_of(state, entry, request)
+        if not access.may_follow_up(state, request.identity, key):
+            return
         pending, id_record = state.pending.get(key), state.ids.get(key)
         if pending is None or id_record is None:
             idempotency.cancel(state, entry, request)

@@ -1,6 +1,6 @@
 """Idempotency: what happens to an event's id after it is submitted. Repeats, claims and cancels."""
 
-from normstream.engine import commit
+from normstream.engine import access, commit
 from normstream.engine.halts import find_halt
 from normstream.engine.io import LogEntry, is_same_attempt
 from normstream.engine.masking import for_caller
@@ -36,7 +36,9 @@ _OUTDATED = "the policy or a list has changed since this call was allowed; prese
 
 
 def key_of(state: State, entry: LogEntry, about: AboutEvent) -> str:
-    named = entry.replay, about.conversation, about.tenant, about.event
+    # A verified sender's tenant is exact, so its record never finds another tenant's event.
+    event = about.event if about.identity is None else None
+    named = entry.replay, about.conversation, about.tenant, event
     return f"{tenants.conversation_key(state, *named)}{SEP}{about.event}"
 
 
@@ -121,8 +123,8 @@ def repeat(
 
 def watch(state: State, entry: LogEntry, request: Watch) -> None:
     key = key_of(state, entry, request)
-    id_record = state.ids.get(key)
-    if (pending := state.pending.get(key)) is not None:
+    id_record = state.ids.get(key) if access.may_follow_up(state, request.identity, key) else None
+    if id_record is not None and (pending := state.pending.get(key)) is not None:
         return _listen(state, key, pending, pending.watchers, entry.caller, request.maskable)
     if id_record is None:
         return state.reply(entry.caller, for_tenant(_unknown(state, request), request.tenant))
@@ -148,7 +150,7 @@ def claim(state: State, entry: LogEntry, request: Claim) -> Decision:
 def _claim(state: State, entry: LogEntry, request: Claim) -> Decision:
     key = key_of(state, entry, request)
     event, conversation = request.event, request.conversation
-    id_record = state.ids.get(key)
+    id_record = state.ids.get(key) if access.may_follow_up(state, request.identity, key) else None
     if id_record is None or id_record.verdict == "asking" or entry.replay is not None:
         return _unknown(state, request)
     is_other = id_record.digest and request.digest not in (None, id_record.digest)
@@ -160,6 +162,8 @@ def _claim(state: State, entry: LogEntry, request: Claim) -> Decision:
         return _recorded(state, key, id_record, event, conversation, repeat=True)
     if id_record.tool is None:
         return state.refusal(event, conversation, "not-a-call", "only a tool call can be claimed")
+    if denied := access.refusal_of_claim(state, request.identity, id_record):
+        return state.refusal(event, conversation, *denied)
     owner = conversation_of(key)
     tenant = request.tenant or tenants.unqualified(owner)[1]
     if halt := find_halt(state, owner, conversation, id_record.agent or "", tenant):

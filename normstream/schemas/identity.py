@@ -9,7 +9,8 @@ from normstream.schemas.errors import InvalidRecord
 
 # Claims that the engine acts on. Neither a token's own claims nor a provider can set them.
 SUBJECT, TEAM, ANY_CONVERSATION, EXECUTOR = "subject", "team", "any_conversation", "executor"
-RESERVED = frozenset({SUBJECT, TEAM, ANY_CONVERSATION, EXECUTOR, "issuer", "token"})
+REPORTED_BY = "reported_by"
+RESERVED = frozenset({SUBJECT, TEAM, ANY_CONVERSATION, EXECUTOR, REPORTED_BY, "issuer", "token_id"})
 R = TypeVar("R", bound=BaseModel)
 
 

@@ -172,6 +172,7 @@ class Reserve(ToLedger):
     conversation: Name | None = _added(None, "Set when the asks are observations to aggregate.")
     observed: bool = _added(False, "Findings on these observations are to have no effect.")
     origin: Name | None = _added(None, "The event's conversation, which later evidence names.")
+    team: str | None = _added(None, "A digest of the team that sent the event, if verified.")
 
 
 class Release(ToLedger):
@@ -254,7 +255,16 @@ class SetPolicy(Message):
     lists: list[ListVersion] | None = _added(None, "These come into force together with it.")
 
 
-Change = Halt | Resume | SetPolicy | SetLists
+class SetExecutor(Message):
+    """From now on only an executor may run these tools and report their results."""
+
+    do: Literal["executor"] = "executor"
+    tools: list[Name]
+    require_identity: bool = Field(default=False, description="Their callers must be verified.")
+    release: bool = Field(default=False, description="Ends that instead.")
+
+
+Change = Halt | Resume | SetExecutor | SetPolicy | SetLists
 
 
 class Control(Signed):

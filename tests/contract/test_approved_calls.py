@@ -84,7 +84,7 @@ async def test_an_executor_runs_only_what_the_policy_in_force_allows(
     assert gate.check(call(tool, {"n": 1}, id="e1")) and gate.check(call(tool, {"n": 2}, id="e2"))
     stop = {"name": "stop", "tool": tool, "when": {"args.n": 1}, "then": "block"}
     await asyncio.to_thread(publish, [stop])
-    executor = Executor(**deployment.where, on_execution=executions.put_nowait)
+    executor = Executor(**deployment.where, key=deployment.key, on_execution=executions.put_nowait)
     executor.tool(tool)(lambda n: ran.append(n))
     running = asyncio.create_task(executor.run())
     outcomes = [(await executions.get()).outcome for _ in range(2)]

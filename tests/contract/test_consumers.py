@@ -50,7 +50,10 @@ async def test_executors_run_only_finally_allowed_intents_and_each_once(
     ran, executions = [], asyncio.Queue()
 
     def executor(group):
-        made = Executor(**deployment.where, group=group, on_execution=executions.put_nowait)
+        # Other tests run this tool themselves.
+        made = Executor(
+            **deployment.where, group=group, on_execution=executions.put_nowait, exclusive=False
+        )
 
         @made.tool("refund")
         async def refund(amount, marker=None):

@@ -19,7 +19,11 @@ async def test_an_executor_that_gains_a_tool_goes_on_where_it_was(
     async def execute(*tools, until):
         """The ids that it reports, up to the commit after the last of them."""
         reported, group = [], f"decisions.{group_for(tools)}"
-        executor = Executor(**deployment.where, on_execution=lambda e: reported.append(e.call.id))
+        executor = Executor(
+            **deployment.where,
+            key=deployment.key,
+            on_execution=lambda e: reported.append(e.call.id),
+        )
         for tool in tools:
             executor.tool(tool)(lambda: None)
         async with running(executor), asyncio.timeout(60):

@@ -98,15 +98,20 @@ class Buckets:
         return f"{self._prefix}{bound.slot}{SEP}{demand['key']}"
 
 
-def citation(conversation: str | None, event: str) -> str:
+def citation(conversation: str | None, event: str, team: str | None = None) -> str:
     """How a shared bucket names an event. An id alone may recur in other conversations."""
-    return f"{conversation}{SEP}{event}" if conversation else event
+    name = f"{conversation}{SEP}{event}" if conversation else event
+    return f"{team}{SEP}{name}" if team and conversation else name
+
+
+def is_cited_for(team: str, name: str) -> bool:
+    return name.split(SEP)[:-2] == [team]
 
 
 def cited(name: str) -> tuple[str, str]:
     """The conversation and the event. The first is empty for what release 0.2.0 charged."""
     conversation, _, event = name.rpartition(SEP)
-    return conversation, event
+    return conversation.rpartition(SEP)[2], event
 
 
 def fullest_budgets(state: State, *, details: bool = False) -> list[Budget]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from normstream.engine.compiled_policy import BoundTally
 from normstream.engine.io import LogEntry
-from normstream.engine.limits.buckets import Buckets, citation, cited
+from normstream.engine.limits.buckets import Buckets, citation, cited, is_cited_for
 from normstream.engine.state.partition_state import SEP, Reservation, State
 from normstream.evaluators.reasons import quotable
 from normstream.evaluators.rules.clause import MAX_EVIDENCE
@@ -46,13 +46,22 @@ def release(state: State, request: Release) -> None:
     state.reservations.put(_key(request), known, state.now)
 
 
-def finding_of(bound: BoundTally, objection: dict[str, Any], *, placed: bool = True) -> Finding:
-    """The finding for a ledger's objection. If `placed`, it names its evidence's conversations."""
-    places = list(map(cited, objection["evidence"][-MAX_EVIDENCE:]))
+def finding_of(
+    bound: BoundTally, objection: dict[str, Any], *, placed: bool = True, team: str | None = None
+) -> Finding:
+    """The finding for a ledger's objection. If `placed`, it names its evidence's conversations.
+
+    For a verified sender's `team`, it also says which of the evidence is not that team's.
+    """
+    names = objection["evidence"][-MAX_EVIDENCE:]
+    places = list(map(cited, names))
     finding = bound.finding(objection["reason"], [event for _, event in places])
     if not (placed and places):
         return finding
-    return finding.model_copy(update={"conversations": [each for each, _ in places]})
+    more: dict[str, Any] = {"conversations": [each for each, _ in places]}
+    if team is not None:
+        more["foreign"] = [at for at, name in enumerate(names) if not is_cited_for(team, name)]
+    return finding.model_copy(update=more)
 
 
 def _key(request: ToLedger) -> str:
@@ -71,7 +80,7 @@ def _objections(state: State, request: Reserve) -> dict[str, dict[str, Any]]:
 def _decide(state: State, request: Reserve) -> Reservation:
     buckets, objections = Buckets.of_ledger(state, request), _objections(state, request)
     refused = any(ask.binding and ask.slot in objections for ask in request.asks)
-    event = citation(request.origin, request.event)
+    event = citation(request.origin, request.event, request.team)
     made = Reservation(0.0, {"objections": objections}, event, state.now)
     for ask in () if refused else request.asks:
         if ask.slot in state.tallies:

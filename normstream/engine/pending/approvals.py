@@ -14,6 +14,7 @@ from normstream.schemas.settings import show_duration
 
 # Keys of an event's context that name the person on whose behalf it is made.
 REQUESTER_KEYS = ("user", "subject", "requester", "requested_by")
+_REQUESTER_CLAIMS = ("subject", "email", "preferred_username")  # the same, of its identity
 COOL_DOWN = 3600.0  # seconds for which an agent can't ask again for what was denied
 
 
@@ -96,7 +97,7 @@ def may_answer(name: str, needed: Requirement) -> bool:
 
 
 def is_requester(person: str, event: Event) -> bool:
-    names: list[object] = [event.agent]
+    names: list[object] = [event.agent, *map((event.identity or {}).get, _REQUESTER_CLAIMS)]
     for key in REQUESTER_KEYS:
         value = (event.context or {}).get(key)
         names += map(value.get, ("id", "name", "email")) if isinstance(value, dict) else [value]

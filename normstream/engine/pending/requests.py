@@ -6,6 +6,7 @@ Before people are asked, a dry run on the ledger shows whether their answer coul
 from datetime import UTC, datetime
 from typing import Any
 
+from normstream.engine.access import team_mark
 from normstream.engine.compiled_policy import BoundTally
 from normstream.engine.findings import BLOCK, Findings
 from normstream.engine.io import LogEntry
@@ -120,7 +121,7 @@ class PendingRequests:
             objected = (pending.reserve_answer[0] or {}).get("objections", {})
             for bound in dict.fromkeys(bound for bound, _ in blocking):
                 if "reason" in (objection := objected.get(bound.slot, {})):
-                    found.add(bound, finding_of(bound, objection))
+                    found.add(bound, finding_of(bound, objection, team=self._team))
             return False
         if not blocking or pending.had_dry_run or pending.approval or state.version < 2:
             return False
@@ -135,6 +136,10 @@ class PendingRequests:
         """Tells the ledger what a blocked event has already spent, such as tokens."""
         asks = [_plain_ask(bound, demand, binding=False) for bound, demand in spent]
         self._state.outputs.append(self._reserve(self._new_id("spent", 0), asks, answer=False))
+
+    @property
+    def _team(self) -> str | None:
+        return team_mark(self._event.identity)
 
     def _is_approved(self, clause: CompiledClause) -> bool:
         return approvals.is_met(approvals.requirement(clause), self._votes([clause]))
@@ -165,6 +170,7 @@ class PendingRequests:
             asked=self._state.now,
             answer=answer,
             origin=self._event.conversation if self._state.version > 1 else None,
+            team=self._team,
         )
 
     def _add_ledger_answer(
@@ -181,7 +187,8 @@ class PendingRequests:
             if objected is not None and "error" in objected:
                 found.add_failure(bound, Unevaluable(objected["error"]))
             elif objected is not None:
-                found.add(bound, finding_of(bound, objected, placed=self._state.version > 1))
+                placed = self._state.version > 1
+                found.add(bound, finding_of(bound, objected, placed=placed, team=self._team))
 
     def _new_id(self, what: str, number: int) -> str:
         return self._state.new_id(self.pending.offset, self.pending.time, f"{what} {number}")

@@ -66,11 +66,18 @@ class IdempotencyRecord(Stored):
     has_claimant: bool = False  # a claim was refused as outdated, so the call has not run
     lists_at: int = 0  # `Lists.changed_at` when the call was allowed
     mask: Mask | None = None
+    team: str | None = None  # of its sender, if that was verified
+    identity: dict[str, Any] | None = None  # the sender's, for a call that an executor may run
 
     def blank(self, digest: str, owner: str | None) -> "IdempotencyRecord":
         """A blank record to take this one's place."""
         return IdempotencyRecord(
-            self.touched, digest, owner, is_brief=self.is_brief, holders=self.holders
+            self.touched,
+            digest,
+            owner,
+            is_brief=self.is_brief,
+            holders=self.holders,
+            team=self.team,
         )
 
     def decision(self, event: str, conversation: str, *, repeat: bool) -> Decision:
@@ -112,6 +119,18 @@ class Tenancy(Stored):
 
     tenants: list[str]  # two at most, which is enough to know that there are several
     legacy: list[str] | None = None  # the tenants whose state engine 1 left under the bare id
+
+
+class Owner(Stored):
+    """The team that began a conversation."""
+
+    team: str
+
+
+class ExecutedTool(Stored):
+    """A tool that only an executor runs."""
+
+    require_identity: bool
 
 
 class Bucket(Stored):
@@ -257,6 +276,8 @@ class State:
         self.ids = Ids(self._store("i", IdempotencyRecord), self._store("j", IdempotencyRecord))
         self.conversations = self._store("c", Conversation)
         self.tenancies = self._store("t", Tenancy)
+        self.owners = self._store("o", Owner)
+        self.executed = self._store("v", ExecutedTool)
         self.buckets = self._store("b", Bucket)
         self.results = self._store("r", StoredResult)
         self.reservations = self._store("l", Reservation)
@@ -276,6 +297,7 @@ class State:
             self.ids.brief,
             self.conversations,
             self.tenancies,
+            self.owners,
             self.buckets,
             self.results,
             self.reservations,

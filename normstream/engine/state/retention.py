@@ -30,6 +30,8 @@ def sweep(state: State) -> None:
         state.buckets: _keep_bucket,
         state.halts: lambda state, policy, key: _is_live(key),
         state.tenancies: _keep_tenancy,
+        state.owners: _keep_owner,
+        state.executed: lambda *_: True,
         state.lists.current: lambda *_: True,
         state.lists.parts: lambda state, policy, key: state.lists.is_in_force(key),
         state.grants: _keep_grants,
@@ -138,6 +140,12 @@ def _keep_tenancy(state: State, policy: CompiledPolicy, key: str) -> bool:
 def _keep_grants(state: State, policy: CompiledPolicy, key: str) -> bool:
     row = state.grants.get(key)
     return row is not None and any(grant.is_live(state.now) for grant in row.grants)
+
+
+def _keep_owner(state: State, policy: CompiledPolicy, key: str) -> bool:
+    """While a conversation has a halt or norms' state, no other team may take it over."""
+    has_state = key + SEP in state.halts.values or state.conversations.get(key) is not None
+    return has_state and _is_live(key)
 
 
 def _is_live(key: str) -> bool:

@@ -89,5 +89,5 @@ class Authenticator:
         if hashed in store.revoked:
             raise Unauthenticated("this token was revoked")
         if hashed not in self._holders:
-            self._holders[hashed] = Holder(token.id, token.permissions, token=token.id)
+            self._holders[hashed] = Holder(token.id, token.permissions, token_id=token.id)
         return self._holders[hashed], inf if token.expires is None else token.expires

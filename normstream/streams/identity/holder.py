@@ -67,15 +67,27 @@ class Holder:
     def view(self, reply: T) -> T:
         """A reply without what it says of other callers."""
         if isinstance(reply, Decision):
-            if reply.findings and any(f.foreign or f.conversations for f in reply.findings):
-                # A finding that spans conversations comes after the verdict, for a supervisor.
-                own = [_own_part(each) for each in reply.findings if not each.conversations]
-                return cast(T, reply.model_copy(update={"findings": own}))
+            if reply.findings and any(each.conversations for each in reply.findings):
+                shown = (self._shown(each, reply.conversation) for each in reply.findings)
+                return cast(T, reply.model_copy(update={"findings": list(filter(None, shown))}))
         elif isinstance(reply, Status):
             shown = reply.model_dump(include={"policy", "version", "could_stop", "tool_names"})
             blank = {"partition": 0, "offset": 0, "control": 0, "policy_error": None}
             return cast(T, Status(halts=[], budgets=[], **blank, **shown))
         return reply
+
+    def _shown(self, finding: Finding, conversation: str) -> Finding | None:
+        places, foreign = finding.conversations or [], finding.foreign
+        if self.permissions.any_conversation or foreign == []:
+            return finding.model_copy(update={"foreign": None})
+        if foreign is None:  # what is found across conversations is for a supervisor
+            return finding if set(places) <= {conversation} else None
+        own = [at for at in range(len(places)) if at not in foreign]
+        # The reason goes too, since its total includes what the others have used.
+        shown = {"reason": _SHARED, "foreign": None, "agents": None}
+        evidence = {"evidence": [finding.evidence[at] for at in own]}
+        named = {"conversations": [places[at] for at in own] or None}
+        return finding.model_copy(update=shown | evidence | named)
 
     def _fields_of(self, event: Event, purpose: Purpose) -> dict[str, Any]:
         permissions = self.permissions
@@ -137,11 +149,3 @@ class Holder:
 def _copy(record: T, fields: dict[str, Any]) -> T:
     """Without validation, which would turn the verified claims into a plain dict."""
     return cast(T, BaseModel.model_copy(cast(BaseModel, record), update=fields))
-
-
-def _own_part(finding: Finding) -> Finding:
-    """The reason goes too, since it gives a total that includes what others have used."""
-    if not finding.foreign:
-        return finding
-    evidence = [each for at, each in enumerate(finding.evidence) if at not in finding.foreign]
-    return finding.model_copy(update={"reason": _SHARED, "evidence": evidence, "foreign": None})

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.cluster import Workers
+from tests.support.cluster import KEY, Workers
 from tests.support.processes import Process
 from tests.support.shared import ROOT
 
@@ -59,7 +59,9 @@ def collector():
 
 def call(collector, *policy, **where):
     script = CALLER.format(policy=policy, where=where)
-    with Process(sys.executable, "-c", script, env=collector.env) as caller:
+    with Process(
+        sys.executable, "-c", script, env=collector.env | {"NORMSTREAM_KEY": KEY}
+    ) as caller:
         assert caller.wait(120) == 0, caller.output
 
 
