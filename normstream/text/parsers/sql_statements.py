@@ -201,6 +201,8 @@ class _Walk:
             self._add("delete", not _merge_narrows(node))
         elif isinstance(node, exp.TableFromRows):
             self._hides_tables = True
+        elif isinstance(node, exp.Operator):
+            self._unknown["operator"] = None
         elif isinstance(node, exp.Command):
             raise ValueError("part of a statement is not understood")
 
@@ -233,7 +235,8 @@ class _Walk:
         parts = table.parts
         if not all(isinstance(part, exp.Identifier) for part in parts):
             # A function's rows are judged as its call is. Anything else is a variable or a string.
-            self._hides_tables |= not isinstance(table.this, exp.Func)
+            is_call = isinstance(table.this, exp.Func)
+            self._hides_tables |= not is_call or isinstance(table.this, exp.DynamicIdentifier)
             return
         # A write goes to the real table even if WITH has defined its name.
         is_read = isinstance(table.parent, exp.From | exp.Join)
@@ -243,7 +246,9 @@ class _Walk:
         if PLACEHOLDER.search(name) or _FILE.search(name):  # DuckDB reads a file by its name
             self._hides_tables = self._has_effect = True
         elif name:
-            self._tables[name] = None
+            # Oracle's `pay@link` is in another database, and BigQuery's `pay_*` is many tables.
+            self._tables[name.partition("@")[0]] = None
+            self._hides_tables |= "@" in name or "*" in name
 
     def _function(self, call: exp.Func) -> None:
         is_known = not isinstance(call, exp.Anonymous | exp.AnonymousAggFunc)
@@ -261,11 +266,13 @@ class _Walk:
             self._hides_tables |= name.startswith(("dblink", "open", "external", "read_"))
         elif schema not in ("", "pg_catalog"):
             self._unknown[f"{schema}.{name}"] = None
+            self._hides_tables |= isinstance(parent, exp.Table)
         elif name in sql_functions.RUN_TEXT:
             self._unknown[name] = None
             self._hides_tables = True
         elif not is_known and name not in sql_functions.ONLY_COMPUTE:
             self._unknown[name] = None
+            self._hides_tables |= isinstance(parent, exp.Table | exp.Lateral)
 
 
 def _may_start_a_statement(word: str) -> ValueError:

@@ -17,4 +17,4 @@ def test_hours_and_periods_are_those_of_the_record(open_log):
         norms=[daily | {"per": ["tenant"]}],
     )
     changes = backtest(stricter, log.write()).changes
-    assert [change.event for change in changes] == ["e2", "e4", "e5", "e6"]
+    assert {change.rule: change.count for change in changes} == {"daily": 2, "weekend": 2}

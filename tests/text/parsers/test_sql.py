@@ -255,6 +255,8 @@ def test_tables(text, tables):
         ("hr.pay", ["shop.*"], False, False),
         ("orders, pay", ["orders"], False, True),
         ("query_table('pay')", ["pay"], None, None),
+        ("all_salaries()", ["pay"], None, None),
+        ("`p*`", ["pay"], False, None),
         ("'pay'", ["pay"], None, None),
         ("(TABLE pay) p", ["pay"], True, True),
     ],
@@ -265,6 +267,12 @@ def test_names_of_tables_fail_closed_both_ways(source, names, permits, stops):
         test = sql.tables(tuple(names), lets_through)
         truth = found if isinstance(found, Unknown) else test(found[0])
         assert (None if isinstance(truth, Unknown) else truth) is expected
+
+
+@pytest.mark.parametrize("source", ["identifier('pay')", "TABLE('pay')", "@stage"])
+def test_snowflake_can_name_a_table_in_a_string(source):
+    [table] = read(f"SELECT * FROM {source}", "snowflake")[0]["tables"]
+    assert isinstance(table, Unknown)
 
 
 def test_long_lists_of_values_are_read():
