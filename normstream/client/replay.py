@@ -11,6 +11,7 @@ from normstream.judges.dispatcher import Handler
 from normstream.schemas.decision import Decision
 from normstream.schemas.errors import PolicyError
 from normstream.schemas.event import Event, new_id, serialize
+from normstream.schemas.identity import with_identity
 from normstream.schemas.records import Probe, Response
 from normstream.streams.embedded.host import EmbeddedHost
 from normstream.streams.host import Host, Request
@@ -83,6 +84,8 @@ class Replay:
             if self._first_time is None:
                 self._first_time = event.time.timestamp()
             self._now = max(self._now, self._start + event.time.timestamp() - self._first_time)
+        if event.identity is not None:  # workers take it only from a holder of their key
+            event = with_identity(event, event.identity)
         return self._host.send(event, data, "check", self._name)
 
     def _settle(self, reply: Response | Request) -> Decision:

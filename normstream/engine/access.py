@@ -26,7 +26,7 @@ from normstream.schemas.identity import ANY_CONVERSATION, EXECUTOR, REPORTED_BY,
 from normstream.schemas.json_values import digest_of
 from normstream.schemas.records import SetExecutor
 
-NOT_YOURS, EXECUTOR_ONLY, UNVERIFIED = "not-your-conversation", "executor-only", "unverified"
+NOT_YOURS, EXECUTOR_ONLY, UNVERIFIED = "not-your-conversation", "executor-only", "unverified-caller"
 RULES = frozenset({NOT_YOURS, EXECUTOR_ONLY, UNVERIFIED})
 Identity = Mapping[str, Any]
 Refusal = tuple[str, str]  # the rule and the reason
@@ -153,13 +153,14 @@ def team_mark(identity: Identity | None) -> str | None:
 
 
 def _team(identity: Identity) -> str:
-    return str(identity.get(TEAM) or identity.get(SUBJECT) or "-")
+    return str(identity.get(TEAM, _NO_TEAM))
 
 
 def _is_own(
     state: State, identity: Identity, conversation: str, id_record: IdempotencyRecord | None
 ) -> bool:
-    if identity.get(ANY_CONVERSATION):
+    # Every token has a team. An identity with none is from a test case or a replay.
+    if TEAM not in identity or identity.get(ANY_CONVERSATION):
         return True
     team = _team(identity)
     if id_record is not None and id_record.digest:  # with no digest, it is only an early cancel

@@ -14,6 +14,7 @@ from normstream.schemas.settings import Duration, OneOrMore, Settings, Text
 
 _VERBS = ("call", "message", "result", "advance", "at", "approve", "deny")
 _EVENT_KEYS = {"id", "agent", "conversation", "context", "usage", "tenant", "judge_objects"}
+_EVENT_KEYS |= {"identity"}
 # What else a step may say, by its verb.
 _KEYS = {
     "call": {*_EVENT_KEYS, "args", "repeat", "expect"},
@@ -58,6 +59,7 @@ class CaseStep(Settings):
     error: Text | None = None
     cites: OneOrMore[Name] | None = None
     context: PlainObject = Field(default_factory=dict)
+    identity: PlainObject | None = Field(default=None, description="Null for an unverified caller.")
     usage: Usage | None = None
     tenant: Name | None = None
     repeat: int = Field(default=1, ge=1, le=10_000, strict=True)
@@ -83,6 +85,7 @@ class Case(Settings):
     name: Text
     agent: Name | None = None
     context: PlainObject = Field(default_factory=dict)
+    identity: PlainObject | None = Field(default=None, description="The callers' verified claims.")
     steps: list[CaseStep] = Field(min_length=1)
 
     @model_validator(mode="after")

@@ -165,6 +165,10 @@ class _CaseRun:
         fields = step.model_dump(include=named, exclude_none=True)
         if step.context or (case.context and step.verb != "result"):  # a result has its call's
             fields["context"] = case.context | step.context
+        if "identity" in step.model_fields_set:
+            fields["identity"] = step.identity
+        elif step.verb != "result":
+            fields["identity"] = case.identity
         if step.verb == "message":
             return scenario.message(step.agent or agent, step.message, step.to, **fields)
         if step.call is None:

@@ -13,6 +13,7 @@ from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.pending.queue import NOTIFY
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event
+from normstream.schemas.identity import with_identity
 from normstream.schemas.policy import GrantScope
 from normstream.schemas.settings import parse_duration
 from normstream.streams.embedded.host import EmbeddedHost
@@ -54,6 +55,8 @@ class Scenario:
         self.close = finalize(self, self._host.close)
 
     def check(self, event: Event) -> Decision:
+        """The event's `identity`, if it has one, counts as verified."""
+        event = with_identity(event, event.identity)
         self._events[event.conversation, event.id] = event
         reply = self._requester.submit(event, "check")
         self.decisions.append(run_sync(self._requester.decision(event, reply, blocking)))
@@ -72,7 +75,8 @@ class Scenario:
     ) -> Decision:
         """The result of the call that got this decision."""
         made = self._events[call.conversation, call.event]
-        known = made.model_dump(include={"conversation", "agent", "tool", "context", "tenant"})
+        shared = {"conversation", "agent", "tool", "context", "tenant", "identity"}
+        known = made.model_dump(include=shared)
         return self._step(
             kind="tool_result", reply_to=made.id, content=content, error=error, **known | fields
         )

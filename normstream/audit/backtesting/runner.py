@@ -20,6 +20,7 @@ from normstream.audit.backtesting.divergence import Divergence
 from normstream.audit.backtesting.lists import is_in_doubt, lists_from_files, values_of
 from normstream.audit.backtesting.result import Backtest, ResultBuilder
 from normstream.audit.backtesting.verdict_bounds import VerdictBounds
+from normstream.engine import access
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.engine import Engine
 from normstream.engine.io import DecisionOutput, LogEntry, Outgoing, Output, route
@@ -155,6 +156,9 @@ class Backtester:
             return
         if self._lists and is_in_doubt(engine.lists, self._lists, values_of(event)):
             line.redacted = True  # the archive lacks something that its verdict may depend on
+        if own and _was_denied_access(own[0].record):  # no policy was asked, and nothing changed
+            self._results.leave_out(line, "unauthorized")
+            return
         conversation = engine.conversation_key(line.replay, event)
         key = f"{conversation}{SEP}{event.id}"
         suspect = own and ('"repeat"' in own[0].record or "reused-id" in own[0].record)
@@ -302,6 +306,14 @@ class Backtester:
         partition, offset, *_ = [*question.split("-"), ""]
         is_ours = partition.isdecimal() and offset.isdecimal()
         return self._cases.get((int(partition), int(offset))) if is_ours else None
+
+
+def _was_denied_access(record: str) -> bool:
+    if not any(rule in record for rule in access.RULES):  # the usual case needs no parsing
+        return False
+    decision = read_decision(record)
+    rules = [finding.rule for finding in decision.findings]
+    return decision.verdict == "block" and not decision.rule and set(rules) <= access.RULES
 
 
 def _replay_engine(

@@ -37,9 +37,9 @@ def plan(
         async with Brokers(brokers).admin() as admin:
             return await safe_replicas(admin)
 
-    planned = Topics(prefix).plan(
-        partitions, replicas or (asyncio.run(fetch_replicas(kafka)) if kafka else 3)
-    )
+    topics = Topics(prefix)
+    replicas = replicas or (asyncio.run(fetch_replicas(kafka)) if kafka else 3)
+    planned = [*topics.plan(partitions, replicas), topics.plan_tokens(replicas)]
     if as_json:
         click.echo(json.dumps([asdict(topic) for topic in planned], indent=2))
         return

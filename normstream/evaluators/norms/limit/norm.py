@@ -50,14 +50,14 @@ from normstream.schemas.settings import Settings, parse_duration, show_duration
 
 ELAPSED = "elapsed"
 _TIMES = (ELAPSED, "usage.duration")
-_NUMERIC_ROOTS = ("args", "context", "content", "usage", "results")
+_NUMERIC_ROOTS = ("args", "context", "content", "usage", "results", "identity")
 _NOUNS = {"message": "messages", "tool_call": "calls", "tool_result": "results"}
 _ONE = Decimal(1)
 
 
 def _numeric_path(text: str) -> Path:
     path = parse_path(text)
-    is_whole = path.root in ("args", "context") and not path.keys
+    is_whole = path.root in ("args", "context", "identity") and not path.keys
     if path.root not in _NUMERIC_ROOTS or is_whole or path.text == "usage.model":
         raise ValueError(f"'{text}' is never a number; name a field such as args.amount")
     return path
