@@ -1,9 +1,10 @@
 """Keeps multi-agent AI systems within their rules."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+TYPE_CHECKING = False  # importing it from `typing` would slow every run of `normstream hook`
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from normstream.client.consumer import Decisions
     from normstream.client.errors import AlreadyReleased, Blocked, Held, Undecided
     from normstream.client.executor import Executor
@@ -51,8 +52,10 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     # Imported on first use, so that the command line starts quickly.
+    from importlib import import_module
+
     if name not in _HOMES:
         raise AttributeError(f"module 'normstream' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"normstream.{_HOMES[name]}"), name)

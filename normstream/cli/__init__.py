@@ -30,6 +30,7 @@ _COMMANDS = {
     "audit": "Verify, backtest, search or report on an archive.",
     "console": "Serve the web console.",
     "mcp": "Gate an MCP server's tools.",
+    "hook": "Guard a coding agent: Claude Code, Codex, Gemini CLI or Cursor.",
 }
 
 

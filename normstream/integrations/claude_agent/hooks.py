@@ -13,7 +13,7 @@ from normstream.client.requester import awaiting
 from normstream.client.scope import Scope, current
 from normstream.integrations.cache import BoundedCache
 from normstream.integrations.claude_agent.callbacks import Answer, Callbacks
-from normstream.integrations.claude_agent.results import DELEGATING, content_of, replacement
+from normstream.integrations.claude_results import DELEGATING, content_of, replacement
 from normstream.integrations.hook import Call, Hook, Intent, agent_name, caller, log, refusal_text
 
 # Each event, and the method of Hooks that answers it.

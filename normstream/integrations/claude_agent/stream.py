@@ -8,8 +8,8 @@ import claude_agent_sdk as sdk
 from normstream.client.errors import Blocked
 from normstream.client.requester import awaiting
 from normstream.integrations.claude_agent.hooks import Hooks
-from normstream.integrations.claude_agent.results import text_of
 from normstream.integrations.claude_agent.usage import Meter
+from normstream.integrations.claude_results import text_of
 from normstream.integrations.hook import Hook
 from normstream.schemas.event import as_text
 

@@ -1,4 +1,4 @@
-"""Conversions between the CLI's tool results and text."""
+"""Conversions between Claude Code's tool results and text."""
 
 from typing import Any
 

@@ -1,0 +1,111 @@
+"""The interface of an adapter, with what most of the programs have in common."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+from normstream.integrations.coding_agents.tools import BadPayload, Call, Fields, Files, text
+
+Answer = Fields | None
+# A reply ends an agent's turn: the main agent's goes to the user, a sub-agent's to its parent.
+Stage = Literal["prompt", "call", "result", "reply"]
+Stages = dict[str, Stage]
+
+
+class Payload(ABC):
+    """One payload of one program. The class also describes that program."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    stages: ClassVar[Stages]  # by the event's name; the hook is installed for each
+    renamed: ClassVar[dict[str, str]] = {}  # tools that keep their arguments as they are
+
+    def __init__(self, fields: Fields) -> None:
+        self.fields = fields
+        self.event = text(fields, "hook_event_name")
+        self.stage = self.stage_of(self.event)
+
+    def stage_of(self, event: str) -> Stage | None:
+        """None for an event with nothing to decide."""
+        if event not in self.stages and self.fields.keys() & {"tool_input", "command"}:
+            raise BadPayload(f"{event!r} is not an event of {self.title} that this hook knows")
+        return self.stages.get(event)
+
+    @property
+    def conversation(self) -> str:
+        return text(self.fields, "session_id")
+
+    @property
+    def sub_agent(self) -> str | None:
+        """The kind of sub-agent that acts, or None for the main agent."""
+        return text(self.fields, "agent_type", "agent_id") if self.fields.get("agent_id") else None
+
+    @property
+    def cwd(self) -> str:
+        if not (cwd := text(self.fields, "cwd")).startswith("/"):
+            raise BadPayload("the payload's 'cwd' is not an absolute path")
+        return cwd
+
+    @property
+    def tool(self) -> str:
+        return text(self.fields, "tool_name")
+
+    @property
+    def input(self) -> Fields:
+        if not isinstance(given := self.fields.get("tool_input"), dict):
+            raise BadPayload("the payload's 'tool_input' is missing or is not an object")
+        return given
+
+    @property
+    def call_key(self) -> object:
+        """What a call has in common with its result."""
+        return self.fields.get("tool_use_id") or [self.tool, self.input]
+
+    @property
+    def has_specific_hook(self) -> bool:
+        """Whether the program shows the same in another event, which says more about it."""
+        return False
+
+    @property
+    def preview(self) -> str | None:
+        """A call's result, if the program already has it."""
+        return None
+
+    def files(self) -> Files:
+        return Files(self.cwd)
+
+    def calls(self) -> list[Call]:
+        unknown = self.renamed.get(self.tool, f"{self.name}.{self.tool}")
+        return self.known_calls(self.tool, self.input, self.files()) or [Call(unknown, self.input)]
+
+    @abstractmethod
+    def known_calls(self, tool: str, given: Fields, files: Files) -> list[Call] | None: ...
+
+    @abstractmethod
+    def outcome(self) -> tuple[Any, str | None]:
+        """The result as the model would read it, and the error."""
+
+    def prompt(self) -> tuple[str, list[tuple[str, str]]]:
+        """The user's own words, and the output of tools that the program added, by tool."""
+        return text(self.fields, "prompt"), []
+
+    def reply(self) -> str:
+        return text(self.fields, "last_assistant_message", default="")
+
+    def can_prompt(self, entry_point: str) -> bool:
+        """Whether `ask` would put this call to a person."""
+        return False
+
+    def ask(self, reason: str) -> Answer:
+        return self.deny(reason)
+
+    @abstractmethod
+    def deny(self, reason: str) -> Answer: ...
+
+    def no_opinion(self, warning: str) -> Answer:
+        """Never an allow, which would skip the program's own permissions."""
+        return {"systemMessage": warning} if warning else None
+
+
+def end_turn(reason: str) -> Fields:
+    """Blocking a reply would make the agent go on working, so its turn is ended instead."""
+    return {"continue": False, "stopReason": reason}
