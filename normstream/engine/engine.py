@@ -28,6 +28,7 @@ from normstream.engine.state.partition_state import (
     conversation_of,
 )
 from normstream.engine.state.store import Row
+from normstream.engine.workload import Workload, workload
 from normstream.evaluators.named_list import NamedList
 from normstream.evaluators.step import Step
 from normstream.schemas import records
@@ -158,6 +159,9 @@ class Engine:
 
     def status(self, probe: records.Probe) -> records.Status:
         return control.status(self._state, probe)
+
+    def workload(self) -> Workload:
+        return workload(self._state)
 
     def rows(self, *, whole: bool = False) -> list[Row]:
         """The state at `offset`: all of it, or what has changed since the last call."""

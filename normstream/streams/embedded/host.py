@@ -15,6 +15,7 @@ from weakref import WeakSet
 from normstream.engine.aggregation import with_follow_ups
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.io import DecisionOutput, Output, Reply, route, with_attempt
+from normstream.engine.workload import Workload
 from normstream.schemas import records
 from normstream.schemas.decision import Decision, Purpose
 from normstream.schemas.errors import NormstreamError, PolicyError, Unavailable
@@ -67,6 +68,8 @@ class EmbeddedHost:
         reset_budgets: bool = False,
     ) -> None:
         self.dropped = 0
+        # It is told each decision that this process makes.
+        self.on_decision: Callable[[DecisionOutput], None] = trace_decision
         clock = clock or SteadyClock()
         self._requests: dict[str, Request] = {}  # by caller: those that wait for a reply
         self._runner: Runner = (
@@ -114,7 +117,7 @@ class EmbeddedHost:
                 and only.caller is caller
                 and not (only.durable and self._runner.is_on_disk)
             ):
-                trace_decision(only)
+                self.on_decision(only)
                 return only.decision
             request = self._requests[caller] = Request(caller)
             self._deliver(outputs, durable=isinstance(record, Signed))
@@ -154,7 +157,7 @@ class EmbeddedHost:
                 for outputs in others or [[]]:
                     self._deliver(outputs)
         for output in decided:
-            trace_decision(output)
+            self.on_decision(output)
         return replies
 
     def after_flush(self, waiter: Callable[[Unavailable | None], None]) -> None:
@@ -219,6 +222,9 @@ class EmbeddedHost:
             return []
 
         self._transact(note)
+
+    def workload(self) -> Workload:
+        return self._read(lambda: self._runner.engine.workload())
 
     def statuses(self, probe: records.Probe) -> list[records.Status]:
         if probe.grants:  # they end without a record, so a quiet log's time must be moved on
@@ -378,7 +384,7 @@ class EmbeddedHost:
         def on_reply(reply: Reply) -> None:
             self._reply(reply.caller, reply.response, durable or reply.durable)
 
-        route(outputs, on_decision=trace_decision)
+        route(outputs, on_decision=self.on_decision)
         route(
             foreign_outputs + outputs,
             on_decision=on_decision,

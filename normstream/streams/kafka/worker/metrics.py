@@ -2,6 +2,9 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from normstream.engine.workload import Workload
+from normstream.streams.telemetry.policy_metrics import PolicyMetrics
+
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -17,9 +20,9 @@ class Metrics:
             name = f"normstream_{name}_seconds"
             return Histogram(name, meaning, labels, registry=registry, buckets=_SECONDS)
 
+        self.workloads: list[Workload] = []  # a recent copy, since a scrape comes on another thread
+        self.rules = PolicyMetrics(registry, lambda: self.workloads)
         self.records = counter("records", "Records read from the events topic.")
-        decisions = counter("decisions", "Decisions published.", "verdict")
-        self.decisions = {each: decisions.labels(each) for each in ("allow", "block", "pending")}
         self.rejections = counter("rejections", "Records that changed nothing.", "cause")
         self.forwarded = counter("forwarded", "Records that came to the wrong partition.")
         self.delay = seconds("decision_delay", "Age of the oldest record of each batch decided.")

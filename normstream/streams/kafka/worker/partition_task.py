@@ -219,13 +219,11 @@ class PartitionTask:
         publisher = self._publisher
         replies: list[tuple[str, bytes, Headers]] = []
         approvals: list[Approval | ApprovalClosed] = []
-        verdicts: dict[str, int] = {}
 
         def on_decision(output: DecisionOutput) -> None:
             publisher.decision(output, data := output.encode())
             trace_decision(output)
-            verdict = output.decision.verdict
-            verdicts[verdict] = verdicts.get(verdict, 0) + 1
+            publisher.metrics.rules.count(output)
             if output.caller is not None and output.masked_input is not None:
                 replies.append((output.caller, *encode_reply(output.decision)))
             elif output.caller is not None:
@@ -245,8 +243,6 @@ class PartitionTask:
         else:
             for reply in replies:
                 publisher.reply(*reply)
-        for verdict, count in verdicts.items():
-            publisher.metrics.decisions[verdict].inc(count)
 
     def _publish_rejection(self, rejection: Rejection) -> None:
         self._forged += rejection.forged

@@ -27,6 +27,8 @@ _ACCEPT_LOSS_HINT = (
     "to go on from what is left, forgetting the rest, start workers with --accept-loss"
 )
 
+_WORKLOAD_SECONDS = 2.0  # counting takes time in proportion to the open requests and halts
+
 logger = logging.getLogger("normstream")
 
 
@@ -56,6 +58,7 @@ class TaskManager:
         self._state_memory = state_memory  # bytes, for all partitions together
         self._assigned: set[int] = set()
         self._measured: set[int] = set()
+        self._workloads_due = 0.0
         self._checkpointers: dict[int, Checkpointer] = {}
         self._opening: dict[int, asyncio.Task[None]] = {}
         self._closing = False
@@ -158,6 +161,9 @@ class TaskManager:
         for number, task in running.items():
             metrics.lag.labels(number).set(max(self._fetcher.queues[number].end - task.next, 0))
             metrics.entries.labels(number).set(task.engine.entries + task.ledger.engine.entries)
+        if monotonic() >= self._workloads_due:
+            self._workloads_due = monotonic() + _WORKLOAD_SECONDS
+            metrics.workloads = [task.engine.workload() for task in running.values()]
         metrics.policy.clear()
         policies = (each.engine.policy for each in running.values())
         for name, count in Counter(policy.hash for policy in policies if policy).items():
