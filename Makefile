@@ -21,7 +21,7 @@ test: ## Run the tests, two folders at a time; ARGS go to pytest
 	$(PYTEST) -m "not programs $(AND_AT_HAND)" $(ARGS)
 
 test-programs: ## Run the tests that need Claude Code's CLI, CrewAI or a cluster
-	@$(MAKE) --no-print-directory -j3 env env-crewai tools
+	@$(MAKE) --no-print-directory -j3 env env-crewai tools TOOLS=--all
 	$(PYTEST) -m "programs $(AND_AT_HAND)" $(ARGS)
 
 lint: env ## Check style, types and the direction of imports
@@ -48,7 +48,7 @@ env-crewai: ## Make or update .venv-crewai; CrewAI's pins conflict with the othe
 		hypothesis pytest pytest-asyncio pytest-timeout
 
 tools: ## Install the programs that the tests need
-	@$(PYTHON) -m scripts.tools
+	@$(PYTHON) -m scripts.tools $(TOOLS)
 	@$(PYTHON) -c "from tests.support.kafka import fetch_jars; fetch_jars()"
 
 models: env ## Download the default models

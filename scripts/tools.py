@@ -1,10 +1,12 @@
-"""`make tools`: installs the programs that are missing, all of them or those named."""
+"""`make tools`: installs the programs that are missing: the usual ones, `--all`, or those named."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from tests.support.tools import CACHE, find
@@ -14,6 +16,7 @@ class Tool(NamedTuple):
     title: str
     debian: str | None = None
     conda: str | None = None
+    unpack: tuple[str, ...] = ()  # Debian packages that may hold it, and would start a server
 
 
 TOOLS = {
@@ -27,6 +30,15 @@ TOOLS = {
     "weed": Tool("SeaweedFS", conda="seaweedfs=4.09"),
     "docker-compose": Tool("Docker Compose", conda="docker-compose"),
 }
+# Only `make test-programs` needs these.
+LARGE_TOOLS = {
+    "etcd": Tool("etcd", conda="etcd"),
+    "kube-apiserver": Tool("Kubernetes' API server", conda="kubernetes-server=1.34"),
+    "kubectl": Tool("kubectl", conda="kubernetes-client=1.34"),
+    "helm": Tool("Helm", conda="kubernetes-helm=4"),
+    "promtool": Tool("Prometheus' promtool", unpack=("promtool", "prometheus")),
+}
+_KNOWN = TOOLS | LARGE_TOOLS
 
 
 def is_usable(name):
@@ -38,15 +50,16 @@ def is_usable(name):
     return version is not None and int(version[1]) >= 17
 
 
-def _succeeds(*command):
+def _succeeds(*command, cwd=None):
     print("+", *command, flush=True)
-    return subprocess.run(command).returncode == 0
+    return subprocess.run(command, cwd=cwd).returncode == 0
 
 
 def _install_with_apt(names):
-    packages = [TOOLS[name].debian for name in names if TOOLS[name].debian]
+    packages = [_KNOWN[name].debian for name in names if _KNOWN[name].debian]
+    to_unpack = [name for name in names if _KNOWN[name].unpack]
     sudo = [] if os.geteuid() == 0 else ["sudo"]
-    if not packages or not all(map(shutil.which, [*sudo, "apt-get"])):
+    if not (packages or to_unpack) or not all(map(shutil.which, [*sudo, "apt-get"])):
         return
     apt_get = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-y"]
     apt_get += ["-o", "DPkg::Lock::Timeout=300"]
@@ -54,11 +67,24 @@ def _install_with_apt(names):
     # One at a time, so that a package this distribution lacks doesn't hold back the rest.
     for package in packages:
         _succeeds(*apt_get, "install", "--no-install-recommends", package)
+    for name in to_unpack:
+        _unpack(name)
+
+
+def _unpack(name):
+    """Takes one program out of a Debian package, without installing the package."""
+    with TemporaryDirectory() as folder:
+        for package in _KNOWN[name].unpack:
+            if _succeeds("apt-get", "-qq", "download", package, cwd=folder):
+                _succeeds("dpkg-deb", "--extract", *Path(folder).glob("*.deb"), folder)
+                (CACHE / name / "bin").mkdir(parents=True, exist_ok=True)
+                shutil.copy(Path(folder, "usr/bin", name), CACHE / name / "bin")
+                return
 
 
 def _install_with_conda(names):
     installer = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
-    for package in filter(None, (TOOLS[name].conda for name in names)):
+    for package in filter(None, (_KNOWN[name].conda for name in names)):
         if installer:
             prefix = CACHE / package.partition("=")[0]
             channel = ("--override-channels", "--channel=conda-forge")
@@ -68,17 +94,19 @@ def _install_with_conda(names):
 
 
 def _advice(name):
-    tool = TOOLS[name]
+    tool = _KNOWN[name]
+    debian = tool.debian or " or ".join(tool.unpack)
     sources = [
         f"{source} package {package}"
-        for source, package in (("Debian", tool.debian), ("conda-forge", tool.conda))
+        for source, package in (("Debian", debian), ("conda-forge", tool.conda))
         if package
     ]
     return f"  {tool.title}: `{name}` on PATH ({' or '.join(sources)})"
 
 
 def main(names):
-    missing = [name for name in names or TOOLS if not is_usable(name)]
+    names = _KNOWN if names == ["--all"] else names or TOOLS
+    missing = [name for name in names if not is_usable(name)]
     for install in (_install_with_apt, _install_with_conda):
         install(missing)
         missing = [name for name in missing if not is_usable(name)]
