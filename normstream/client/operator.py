@@ -48,7 +48,7 @@ from normstream.streams.embedded.publications import GATE, PolicyFile
 from normstream.streams.host import Host
 from normstream.streams.identity.executors import executed_tools
 from normstream.streams.policy_source import PolicySource, open_policy, refuse_budget_reset
-from normstream.streams.signing import login
+from normstream.streams.signing import KEY_VARIABLE, KeyProblem, login
 from normstream.streams.target import DEFAULT_PREFIX, Target
 
 M = TypeVar("M", bound=Message)
@@ -269,6 +269,8 @@ class Operator:
     def _policy_in_force(self) -> Policy | None:
         hashes = {status.policy for status in self.status()}
         plain = next((p.policy for p in reversed(self.policies()) if p.hash in hashes), None)
+        if plain is None and any(hashes):
+            raise KeyProblem(f"this key did not sign the policy in force; check {KEY_VARIABLE}")
         return None if plain is None else Policy.model_validate(plain)
 
     def _who(self, by: str | None) -> str:

@@ -74,7 +74,7 @@ class Step:
     def with_fields(self, fields: Mapping[str, Any]) -> "Step":
         """The same surroundings, with other values in the event."""
         step = Step(replace_unchecked(self.event, **fields), self.now, self.role, self.call)
-        step.lookup = self.lookup
+        step.lookup, step.lists = self.lookup, self.lists
         if RECORDED_TIME in self.memo:
             step.memo[RECORDED_TIME] = self.memo[RECORDED_TIME]
         return step

@@ -120,10 +120,11 @@ class _Loader:
 
 def _located(source: ListSource, document: Document) -> ListSource:
     """A list's file is read later, and only if its entries are needed."""
-    if source.file is not None and source.path is None:
-        source = source.model_copy()
-        source._path = document.beside(source.file).absolute()
-    return source
+    if source.file is None or source.path is not None:
+        return source
+    located = source.model_copy()
+    located._path = document.beside(source.file).absolute()
+    return located
 
 
 def _validate(native: dict[str, Any], origin: Origin) -> Policy:

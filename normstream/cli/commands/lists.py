@@ -16,18 +16,18 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("list_name", metavar="NAME")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option(
     "--column",
-    help="The heading of a CSV column, or its number if there is no header. By default, the policy's.",
+    help="A CSV column's heading, or its number if there is no header. By default, the policy's.",
 )
 @operator_options
-def replace(operator: Operator, name: str, file: Path, column: str | None) -> None:
+def replace(operator: Operator, list_name: str, file: Path, column: str | None) -> None:
     """Put the entries of FILE in force as the list NAME, on every partition."""
     chosen = int(column) if column and column.isdecimal() else column
-    now = operator.replace_list(name, file, column=chosen)
-    say([f"The list {name} is in force, with {counted(now.entries, 'entry', 'entries')}."])
+    now = operator.replace_list(list_name, file, column=chosen)
+    say([f"The list {list_name} is in force, with {counted(now.entries, 'entry', 'entries')}."])
 
 
 @command.command()
@@ -40,11 +40,8 @@ def show(operator: Operator) -> None:
             say([f"{name}: NOT LOADED, so whatever depends on it fails closed"])
         else:
             since = f"since {each.since:%Y-%m-%d %H:%M:%S} UTC, by {each.by}"
-            say(
-                [
-                    f"{name}: {counted(each.entries, 'entry', 'entries')}, version {each.digest[:16]}, {since}"
-                ]
-            )
+            size = counted(each.entries, "entry", "entries")
+            say([f"{name}: {size}, version {each.digest[:16]}, {since}"])
     if not lists:
         say(["The policy in force has no lists."])
     click.get_current_context().exit(int(not all(each and each.loaded for each in lists.values())))

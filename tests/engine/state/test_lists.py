@@ -96,6 +96,13 @@ def test_a_deny_list_of_hosts_with_an_unclear_entry_fails_closed(tmp_path):
         assert "not a host" in scenario.check(pay("https://a.evil.com")).reason
 
 
+def test_a_masked_event_is_judged_with_the_list(tmp_path):
+    masks = POLICY + "norms: [{name: cards, use: pattern, sets: [card], then: mask}]"
+    with Scenario(with_payees(tmp_path, "ann", policy=masks)) as scenario:
+        decision = scenario.call("a", "pay", {"to": "ann", "note": "4111 1111 1111 1111"})
+    assert (decision.verdict, [each.action for each in decision.findings]) == ("allow", ["mask"])
+
+
 def test_a_restart_loads_a_changed_file_and_undoes_no_replacement(tmp_path):
     policy = with_payees(tmp_path, "ann")
     with Gate(policy) as gate, Operator(log=gate._host.path) as operator:
@@ -220,10 +227,21 @@ def test_flow_reads_entries_as_it_reads_values_and_a_star_only_if_asked(tmp_path
 
 
 @pytest.mark.parametrize(
-    "entry", ["A1", "007", "cus_Ab9", "a-1", "A.b+c@X-y.co", "1.x.com", "..ab"]
+    "entry",
+    [
+        "A1",
+        "007",
+        "cus_Ab9",
+        "a-1",
+        "A.b+c@X-y.co",
+        "1.x.com",
+        "..ab",
+        "Ann Lee",
+        "GB29 NWBK 6016 1331 9268 19",
+    ],
 )
 def test_flows_shortcut_agrees_with_its_tokeniser(entry):
-    assert [_phrase(entry)] == tokens(entry)
+    assert _phrase(entry) == " ".join(tokens(entry))
 
 
 def test_an_included_file_brings_its_list_and_names_must_be_known(tmp_path):

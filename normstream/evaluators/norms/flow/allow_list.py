@@ -13,10 +13,13 @@ from normstream.schemas.event import Name
 from normstream.schemas.regex import compile_regex
 from normstream.schemas.settings import Settings
 
-# An id, email address or host name that is one token as it stands. Tokenising is far slower.
+# An id, a name, an email address or a host that needs no tokenising, which is far slower.
 _SIMPLE = re.compile(
-    r"[A-Za-z0-9]+|[A-Za-z]+[_-][A-Za-z0-9]+|[\w.+-]+[@.][\w.-]*[A-Za-z]{2}", re.ASCII
+    r"[A-Za-z0-9]+|[A-Za-z]+(?: [A-Za-z]+)+|[A-Za-z]+[_-][A-Za-z0-9]+"
+    r"|[\w.+-]+[@.][\w.-]*[A-Za-z]{2}",
+    re.ASCII,
 )
+_SPACED_IBAN = re.compile(r"[A-Z]{2}[0-9]{2}(?: [A-Z0-9]{4}){2,7}(?: [0-9][A-Z0-9]{0,2})?")
 
 
 class AllowList:
@@ -83,6 +86,8 @@ class WithLists:
 def _phrase(text: str) -> str:
     if _SIMPLE.fullmatch(text):
         return text.lower()
+    if _SPACED_IBAN.fullmatch(text):
+        return text.replace(" ", "").lower()
     return " ".join(token for token in tokens(with_whole_accounts(text)) if token != BREAK)
 
 
