@@ -15,6 +15,8 @@ from normstream.evaluators.step import RECORDED_TIME, Call, Step, Unevaluable
 from normstream.schemas.event import Event
 from normstream.schemas.records import Release
 
+_LATEST = 2.5e11  # seconds; later moments have no date in some zones
+
 
 def step_of(state: State, policy: CompiledPolicy, event: Event, conversation: str) -> Step:
     call = None
@@ -25,7 +27,7 @@ def step_of(state: State, policy: CompiledPolicy, event: Event, conversation: st
     step = Step(event, state.now, policy.roles.get(event.agent), call)
     # A live event's own time is only its sender's word. Only a replay's key has a prefix.
     if event.time is not None and not conversation.startswith(SEP):
-        step.memo[RECORDED_TIME] = event.time.timestamp()
+        step.memo[RECORDED_TIME] = min(max(event.time.timestamp(), 0.0), _LATEST)
     if policy.lists:
         step.lists = state.lists.loaded
     if policy.lookups:

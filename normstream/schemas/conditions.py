@@ -159,7 +159,7 @@ def _parse_comparison(path: Path, value: object, at: Location, parser: str | Non
             parsed.append((operator, _parse_operand(operator, operand)))
         except ValueError as error:
             raise _mistake((*at, operator), str(error)) from None
-    return Comparison(path, tuple(parsed), ignore_case)
+    return Comparison(path, tuple(parsed), bool(ignore_case))
 
 
 def _can_ignore_case(flag: object, tests: dict[str, Any]) -> bool:

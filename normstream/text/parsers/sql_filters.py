@@ -30,7 +30,7 @@ def _narrows(condition: exp.Expr, negated: bool, depth: int) -> bool:
         return _narrows(condition.this, not negated, depth + 1)
     # MySQL reads || as OR.
     if isinstance(condition, exp.And | exp.Or | exp.DPipe):
-        parts = list(condition.flatten())  # type: ignore[no-untyped-call]
+        parts = list(condition.flatten())
         narrowing = (_narrows(part, negated, depth + 1) for part in parts)
         if isinstance(condition, exp.And) != negated:
             return any(narrowing)

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import cache, partial
 
 from sqlglot import Dialect, Parser, TokenError, exp
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 MAX_TOKENS = 4000
 MAX_DEPTH = 32

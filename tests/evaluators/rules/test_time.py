@@ -55,6 +55,12 @@ def test_a_replay_goes_by_the_recorded_times_in_any_order():
         assert [replay.decide(pay(time)).verdict for time in times] == ["allow", "block", "allow"]
 
 
+@pytest.mark.parametrize("time", ["0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59-12:00"])
+def test_a_recorded_time_at_the_end_of_the_calendar_is_decided(time):
+    with Replay(only_when(date="2027-01-01")) as replay:
+        assert replay.decide(pay(time)).findings[0].rule == "default"
+
+
 def test_a_held_call_is_judged_by_the_time_of_its_approval():
     with Scenario(only_when(then="approve", **OFFICE), start=at("2027-03-26T15:59Z")) as s:
         early, late = s.call("a", "pay", {"n": 1}), s.call("a", "pay", {"n": 2})
