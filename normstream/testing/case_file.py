@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BeforeValidator, Field, model_validator
+from pydantic import AwareDatetime, BeforeValidator, Field, StrictInt, model_validator
 
 from normstream.policy.accents import refuse_split_accents
 from normstream.policy.dialects.enforra import EnforraDecision
@@ -86,6 +86,9 @@ class Case(Settings):
     agent: Name | None = None
     context: PlainObject = Field(default_factory=dict)
     identity: PlainObject | None = Field(default=None, description="The callers' verified claims.")
+    lists: dict[Name, list[Text | StrictInt]] = Field(
+        default_factory=dict, description="Entries that replace a named list's, in this case."
+    )
     steps: list[CaseStep] = Field(min_length=1)
 
     @model_validator(mode="after")

@@ -127,6 +127,11 @@ class _CaseRun:
         return CaseResult(case.name)
 
     def steps(self, case: Case, agent: str) -> CaseResult:
+        for name, entries in case.lists.items():
+            try:
+                self.scenario.operator.replace_list(name, entries)
+            except NormstreamError as error:
+                raise self._document.error(str(error), *self._at, "lists", name) from None
         for index, step in enumerate(case.steps):
             if step.advance is not None:
                 self.scenario.advance(step.advance)

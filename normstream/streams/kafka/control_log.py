@@ -1,10 +1,11 @@
 """The control topic: operators propose numbered changes, and the first of each number counts."""
 
+from itertools import chain
 from typing import Any
 
 from pydantic import ValidationError
 
-from normstream.schemas.records import Control, SetPolicy
+from normstream.schemas.records import Control, SetLists, SetPolicy
 from normstream.streams.kafka.records import Fetched
 from normstream.streams.signing import Keyring
 
@@ -40,6 +41,12 @@ class ControlLog:
         if control.number == 1 and not self.layout:
             self.layout = dict(fetched.headers or ())
         return None
+
+    def file_digests(self) -> dict[str, str]:
+        """By name, the version that each list's file held when it was last published."""
+        changes = (self.changes[number].change for number in sorted(self.changes))
+        lists = (each.lists or () for each in changes if isinstance(each, SetPolicy | SetLists))
+        return {each.name: each.digest for each in chain.from_iterable(lists) if each.from_file}
 
     def last_policy(self) -> dict[str, Any] | None:
         changes = (self.changes[number].change for number in sorted(self.changes, reverse=True))

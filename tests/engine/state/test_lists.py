@@ -99,7 +99,9 @@ def test_a_deny_list_of_hosts_with_an_unclear_entry_fails_closed(tmp_path):
 def test_a_masked_event_is_judged_with_the_list(tmp_path):
     masks = POLICY + "norms: [{name: cards, use: pattern, sets: [card], then: mask}]"
     with Scenario(with_payees(tmp_path, "ann", policy=masks)) as scenario:
-        decision = scenario.call("a", "pay", {"to": "ann", "note": "4111 1111 1111 1111"})
+        decision = scenario.call(
+            "a", "pay", {"to": "ann", "note": "4111 1111 1111 1111"}, maskable=True
+        )
     assert (decision.verdict, [each.action for each in decision.findings]) == ("allow", ["mask"])
 
 
@@ -271,6 +273,9 @@ def test_the_commands_know_lists(tmp_path):
     ]
     cases = write(tmp_path, json.dumps({"cases": [{"name": "n", "steps": steps}]}), "cases.json")
     assert run("test", cases).exit_code == 0
+    for lists, status in [({"payees": ["ann"]}, 0), ({"payees": ["cy"]}, 1), ({"x": ["a"]}, 2)]:
+        own = json.dumps({"cases": [{"name": "n", "lists": lists, "steps": steps}]})
+        assert run("test", write(tmp_path, own, "own.json")).exit_code == status
     events = "\n".join(pay(to).model_dump_json(exclude_none=True) for to in ("ann", "cy"))
     replayed = run("replay", "--json", policy, write(tmp_path, events, "events.jsonl"))
     assert [json.loads(line)["verdict"] for line in replayed.stdout.splitlines()] == [

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from normstream.engine.compiled_policy import CompiledPolicy
-from normstream.schemas.errors import NormstreamError
+from normstream.schemas.errors import NormstreamError, PolicyError
 from normstream.schemas.policy import policy_hash
 from normstream.schemas.records import Control, ListPart, ListVersion, Receipt, SetPolicy
 from normstream.schemas.wire import encode_record
@@ -59,6 +60,8 @@ class ControlListener:
                 "to put the file in force, run `normstream policy publish`",
                 extra={"file": policy.hash, "published": in_force},
             )
+        elif policy.lists:
+            await self._warn_of_unpublished_lists(policy)
 
     async def follow(self, changed: Callable[[], None]) -> None:
         failure = None
@@ -130,6 +133,16 @@ class ControlListener:
                 publisher.append(part, partition)
             await self._flush()
         return versions
+
+    async def _warn_of_unpublished_lists(self, policy: CompiledPolicy) -> None:
+        with suppress(PolicyError):  # the log has the lists, so this worker needs no files
+            for entries in await asyncio.to_thread(list_source.read_lists, policy):
+                if self.log.file_digests().get(entries.name) != entries.digest:
+                    logger.warning(
+                        "this worker's file of a list differs from the one last published; to put "
+                        "it in force, run `normstream policy publish`",
+                        extra={"list": entries.name},
+                    )
 
     def _require_same_layout(self) -> None:
         layout, now = self.log.layout, self._publisher.partitions
