@@ -19,6 +19,7 @@ NAMES = (
     "scaling",
     "entailment",
     "features",
+    "arguments",
     "policy_loading",
     "hooks",
     "mcp_proxy",
@@ -32,6 +33,7 @@ NAMES = (
     "flow_accuracy",
     "conflict_accuracy",
     "loop_accuracy",
+    "coding_accuracy",
     "coalitions",
 )
 RESULTS, PEERS = ROOT / ".cache/bench", ROOT / ".cache/peers"

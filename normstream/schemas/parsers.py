@@ -36,6 +36,7 @@ PARSERS = {
             *("flags", "operands", "args", "redirects", "piped_from"),
             *("reads", "writes", "deletes", "urls", "queries"),
         ),
+        values=dict.fromkeys(("program", "subcommand", "text", "input", "code"), str),
     ),
     "path": Parser(
         "paths",
@@ -43,6 +44,8 @@ PARSERS = {
         parts=("full", "name", "extension", "absolute"),
         tests={"inside": "is inside", "glob": "fits"},
         needs_place=True,
+        values={"full": str, "name": str, "extension": str, "absolute": bool},
+        lower_case=("extension",),
     ),
     "url": Parser(
         "urls",

@@ -143,11 +143,14 @@ class ActionMatcher:
         for command in _commands(args, keys):
             # In a command, `last_update` is one name; a lone `deleteUser` is two words.
             said = words(command.replace("_", "0")) if " " in command else name_words(command)
-            for index, word in enumerate(said):
-                if stem(word) in self._cues and inflection(word) == "base":
-                    yield from (
-                        ActionMention(found, "order", said, index) for found in self.at(said, index)
-                    )
+            yield from self.in_command(said)
+
+    def in_command(self, said: Sequence[str]) -> Iterator[ActionMention]:
+        """Each verb among a command's words is an order."""
+        for index, word in enumerate(said):
+            if stem(word) in self._cues and inflection(word) == "base":
+                for found in self.at(said, index):
+                    yield ActionMention(found, "order", said, index)
 
 
 def only_reads(tool: str) -> bool:

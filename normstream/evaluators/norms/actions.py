@@ -8,6 +8,7 @@ from pydantic import Field
 
 from normstream.evaluators.common.context_settings import NoneOrMore, Supplied
 from normstream.evaluators.language.action_mentions import ActionMatcher, ActionMention, only_reads
+from normstream.evaluators.language.shell_actions import split_shell, wordings
 from normstream.evaluators.language.speech_acts import prose
 from normstream.evaluators.language.sql_actions import (
     forbidden_in_sql,
@@ -22,6 +23,7 @@ from normstream.schemas.parsers import SqlDialect
 from normstream.schemas.paths import PathText
 from normstream.schemas.policy import Policy
 from normstream.schemas.settings import OneOrMore, Text
+from normstream.text.parsers import Parts
 from normstream.text.words import name_words, word_set
 
 VERBS = word_set(
@@ -91,11 +93,20 @@ class Actions(ScoringNorm[ActionsSettings]):
 
     def _objections(self, step: Step) -> Iterator[tuple[ActionMention, bool]]:
         """Each action that the agent may not take, and whether it is forbidden to all agents."""
+        permits = self._permits
+        if (supplied := self._supplied.get(step)) is not None:
+            permits = _Permits(supplied, self.settings.verbs or [])
+        own = permits.of(step.event.agent, step.role) if permits else frozenset("*")
+        if "*" in own and not self.settings.forbidden:
+            return
         queries: list[str] = []
+        commands: list[Parts] = []
         args = split_sql(step.tool or "", step.event.args, queries)
+        args = split_shell(args, step, commands, queries)
         dialect = self.settings.sql_dialect
         if self.settings.forbidden:
-            yield from ((mention, True) for mention in _mentions(self._forbidden, step, args))
+            for mention in _mentions(self._forbidden, step, args, commands):
+                yield mention, True
             for query in queries:
                 for mention in forbidden_in_sql(query, dialect, self._forbidden):
                     yield mention, True
@@ -106,21 +117,14 @@ class Actions(ScoringNorm[ActionsSettings]):
                 for mention in self._forbidden.in_text(prose(args)):
                     if not reads or " " in mention.action:
                         yield mention, True
-        permits = self._permits
-        if (supplied := self._supplied.get(step)) is not None:
-            permits = _Permits(supplied, self.settings.verbs or [])
-        if permits:
-            own = permits.of(step.event.agent, step.role)
-            if "*" not in own:
-                covers = _compiled(own).at
-                for mention in _mentions(permits.governed, step, args):
-                    if not any(covers(mention.said, mention.at)) and step.tool not in own:
-                        yield mention, False
-                for query in () if step.tool in own else queries:
-                    for mention in unpermitted_in_sql(
-                        query, dialect, permits.governed, _compiled(own)
-                    ):
-                        yield mention, False
+        if permits and "*" not in own and step.tool not in own:
+            granted = _compiled(own)
+            for mention in _mentions(permits.governed, step, args, commands):
+                if not any(granted.at(mention.said, mention.at)):
+                    yield mention, False
+            for query in queries:
+                for mention in unpermitted_in_sql(query, dialect, permits.governed, granted):
+                    yield mention, False
 
     def _reason(self, step: Step, mention: ActionMention, is_forbidden: bool) -> str:
         agent = step.event.agent
@@ -164,9 +168,14 @@ def _compiled(actions: frozenset[str]) -> ActionMatcher:
     return ActionMatcher(actions)
 
 
-def _mentions(actions: ActionMatcher, step: Step, args: Any) -> Iterator[ActionMention]:
+def _mentions(
+    actions: ActionMatcher, step: Step, args: Any, commands: list[Parts]
+) -> Iterator[ActionMention]:
     if step.event.kind == "message":
         yield from actions.in_text(prose(step.event.content))
     else:
         yield from actions.in_name(step.tool or "")
         yield from actions.in_commands(step.tool or "", args)
+        for command in commands:
+            for said in wordings(command):
+                yield from actions.in_command(said)

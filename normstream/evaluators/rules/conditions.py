@@ -7,6 +7,7 @@ wording in `_WORDS`. One that prepares its operand, as `matches` does, goes in `
 import json
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import repeat
 from operator import call
 from typing import Any, Protocol
@@ -15,7 +16,7 @@ from normstream.evaluators.reasons import hidden_value
 from normstream.evaluators.rules.fields import Unknown, describe_type, reader
 from normstream.evaluators.rules.json_text import spellings
 from normstream.evaluators.rules.membership import compile_membership
-from normstream.evaluators.rules.parsed import compile_own_test, compile_parsed, settings_of
+from normstream.evaluators.rules.parsed import compile_own_test, compile_parsed
 from normstream.evaluators.rules.text_tests import affix_test, fold_case
 from normstream.evaluators.step import Step
 from normstream.schemas.conditions import (
@@ -124,8 +125,7 @@ def _compile_comparison(node: Comparison, every: bool) -> Test:
 def _compile_test(node: Comparison, name: str, operand: Any, every: bool) -> _ValueTest:
     path = node.path
     if name in PARSERS:
-        holds = compile_condition(operand, every=every)
-        return compile_parsed(name, path, holds, every, settings_of(operand))
+        return compile_parsed(name, path, operand, partial(compile_condition, every=every), every)
     if isinstance(operand, ListName):
         return compile_membership(node, name, operand.name, every)
     if _is_own_test(path):

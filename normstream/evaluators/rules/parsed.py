@@ -14,6 +14,7 @@ from normstream.text.parsers import NOWHERE, Parts, PartTestFactory, Place
 from normstream.text.unknown import Unknown
 
 _PARSED = "#parsed"  # in a step's memo: what each parser made of each text
+_Test = Callable[[Step], bool | Unknown]
 _Settings = tuple[tuple[str, Any], ...]
 
 
@@ -45,10 +46,19 @@ def parser_of(
 
 
 def compile_parsed(
-    name: str, path: Path, holds: Callable[[Step], bool | Unknown], every: bool, settings: _Settings
+    name: str, path: Path, condition: Node, compile_part: Callable[[Node], _Test], every: bool
 ) -> Callable[[Any, Step], bool | Unknown]:
-    """`holds` tests the parts of one thing. With `every` all must pass; without, any."""
-    parsed, settles = parser_of(name, path, settings), not every
+    """Tests each thing that the parser finds. With `every` all must pass; without, any."""
+    parsed, settles = parser_of(name, path, settings_of(condition)), not every
+    # Most alternatives are about a few programs, so each command meets only those for its own.
+    key = PARSERS[name].parts[0]
+    choices = [(compile_part(each), _required(each, key)) for each in _alternatives(condition)]
+    all_tests = [holds for holds, _ in choices]
+    general = [holds for holds, values in choices if values is None]
+    by_value: dict[str, list[_Test]] = {}
+    for holds, values in choices:
+        for required in values or ():
+            by_value.setdefault(required, [*general]).append(holds)
 
     def test(value: Any, step: Step) -> bool | Unknown:
         items = parsed(value, step)
@@ -57,8 +67,14 @@ def compile_parsed(
         memo = step.memo
         outer = memo.get(ITEM)
         result: bool | Unknown = every
-        for memo[ITEM] in items:
-            truth = holds(step)
+        for item in items:
+            memo[ITEM], first = item, item[key]
+            truth: bool | Unknown = False
+            for holds in by_value.get(first, general) if type(first) is str else all_tests:
+                if (each := holds(step)) is True:
+                    truth = True
+                    break
+                truth = truth or each
             if truth is settles:
                 result = settles
                 break
@@ -68,6 +84,24 @@ def compile_parsed(
         return result
 
     return test
+
+
+def _alternatives(node: Node) -> tuple[Node, ...]:
+    return node.parts if isinstance(node, Group) and node.joiner == "any" else (node,)
+
+
+def _required(node: Node, part: str) -> list[str] | None:
+    """The only texts that a part can be if the condition is to hold; None if it may be others."""
+    if isinstance(node, Group):
+        needed = (_required(each, part) for each in node.parts if node.joiner == "all")
+        return next(filter(None, needed), None)
+    if node.path.keys[1:] != (part,) or node.ignore_case:
+        return None
+    for name, operand in node.tests:
+        values = [operand] if name == "eq" else operand if name == "in" else None
+        if type(values) is list and {*map(type, values)} == {str}:
+            return values
+    return None
 
 
 def compile_own_test(

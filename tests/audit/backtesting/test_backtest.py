@@ -295,3 +295,12 @@ def test_the_command_shows_changes_by_rule(open_log, tmp_path):
     assert (failed.exit_code, json.loads(failed.output)["changed"]) == (1, 1)
     missing = CliRunner().invoke(main, [*command[:3], str(tmp_path / "absent")])
     assert missing.exit_code == 2 and "there is no archive" in missing.output
+
+
+def test_a_parsed_field_is_in_doubt_only_if_it_holds_a_redacted_value(open_log):
+    log = open_log(policy())
+    log.call("shell", {"command": f"pay {IBANS[0]}"})
+    log.call("shell", {"command": "pay GB00"}, context={"own": IBANS[0]})
+    when = {"args.command": {"shell": {"operands[*]": {"starts_with": "GB"}}}}
+    result = backtest(policy(rules=[{"name": "r", "when": when, "then": "block"}]), log.write())
+    assert set(moves(result)) == {("r", "allow", None, 1), ("r", "allow", "block", 1)}

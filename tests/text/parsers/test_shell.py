@@ -126,7 +126,6 @@ def test_a_flag_has_all_its_spellings(spelling):
         ("cd /tmp; rm a", "deletes", ["/tmp/a", "a"]),
         ("(cd /etc); rm a", "deletes", ["a"]),
         ("cd $A && rm a /b", "deletes", ["?", "/b"]),
-        ("while cd ..; do rm b; done", "deletes", ["?", "?"]),
         ('d=$(mktemp -d); rm -r "$d" $HOME/a', "deletes", ["/tmp/tmp.XXXXXXXXXX", "~/a"]),
         ("find src -name '*.pyc' | xargs rm", "deletes", ["src/**/*.pyc"]),
         ("find src -name a -o -name b -delete", "deletes", ["src/**/*"]),
@@ -142,6 +141,10 @@ def test_a_flag_has_all_its_spellings(spelling):
 )
 def test_the_parts_of_the_last_command(text, name, expected):
     assert part(text, name)[-1] == expected
+
+
+def test_a_loop_that_changes_folder_may_be_anywhere():
+    assert "?" in part("while a; do rm b; cd ..; done", "deletes")[1]
 
 
 def test_what_could_change_a_program_is_a_command_of_its_own():

@@ -1,0 +1,61 @@
+"""CPU time of a whole check, in memory, of a call whose argument a rule parses.
+
+python -m benchmarks.arguments
+"""
+
+from functools import partial
+
+from benchmarks.timing import race
+from normstream import Event, Gate
+from tests.support.shared import ROOT
+
+COMMANDS = [
+    "git status",
+    "cd /work/app && python -m pytest tests/test_login.py -q",
+    'grep -rn "def login" src | head -20',
+    "git commit -am 'Fix the login form'",
+    "ls -la src/app",
+]
+PATHS = ["src/app/login.py", "/work/app/README.md", "../app/tests/test_login.py"]
+URLS = ["https://docs.python.org/3/library/re.html", "https://example.com/search?q=login"]
+STATEMENTS = [
+    "SELECT id, name FROM customers WHERE id = 7",
+    "SELECT count(*) FROM orders WHERE status = 'paid'",
+]
+
+
+def _rule(field, test):
+    rule = {"name": "rule", "when": {f"args.{field}": test}, "then": "block"}
+    return {"default": "allow", "rules": [rule]}
+
+
+FORCE_PUSH = {"program": "git", "subcommand": "push", "flags": {"contains": "--force"}}
+STARTER = ROOT / "normstream/policy/starters/coding.yaml"
+CASES = {
+    "no parser": (_rule("command", {"eq": "halt"}), "shell.run", "command", COMMANDS),
+    "command": (_rule("command", {"shell": FORCE_PUSH}), "shell.run", "command", COMMANDS),
+    "path": (_rule("path", {"path": {"not": {"inside": "."}}}), "file.read", "path", PATHS),
+    "URL": (_rule("url", {"url": {"private": True}}), "web.fetch", "url", URLS),
+    "statement": (_rule("sql", {"sql": {"read_only": False}}), "db.query", "sql", STATEMENTS),
+    "command, coding starter": (STARTER, "shell.run", "command", COMMANDS),
+}
+
+
+def _check(gate, tool, field, text):
+    call = {"tool": tool, "args": {field: text}, "context": {"cwd": "/work/app"}}
+    assert gate.check(Event(conversation="c", kind="tool_call", agent="coder", **call)).allowed
+
+
+def measure():
+    """Microseconds for each check."""
+    figures = {}
+    for name, (policy, tool, field, texts) in CASES.items():
+        with Gate(policy, log=None) as gate:
+            _check(gate, tool, field, texts[0])
+            figures |= race({name: partial(_check, gate, tool, field)}, texts)
+    return figures
+
+
+if __name__ == "__main__":
+    for name, microseconds in measure().items():
+        print(f"{name:24} {microseconds:6} µs")
