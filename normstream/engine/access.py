@@ -71,7 +71,12 @@ def refusal_of_event(
         # The token's limits were checked against the names on the result.
         if call is not None and (call.agent != event.agent or event.tool not in (None, call.tool)):
             return _OTHERS_CALL
-    if tool is None or entry.replay is not None or (executed := state.executed.get(tool)) is None:
+    if entry.replay is not None:
+        return None
+    # Nothing else may carry the name either, since consumers and norms may go by that.
+    if event.tool != tool and event.tool in state.executed.values:
+        return _left_to_executor(event.tool or "")
+    if tool is None or (executed := state.executed.get(tool)) is None:
         return None
     if event.kind == "tool_result" or entry.purpose != "check":
         return _left_to_executor(tool)

@@ -126,8 +126,6 @@ def _permissions(
         raise click.UsageError("give --reports or --no-reports, and not both")
     if others["tenant"] is not None and others["any_tenant"]:
         raise click.UsageError("give --tenant or --any-tenant, and not both")
-    if executes and others["tenant"] is None:  # an executor serves everyone, unless told not to
-        others["any_tenant"] = True
     if subject is None:
         subject = ",".join(sorted(set(agents))) or ("executor" if executes else USER)
     try:

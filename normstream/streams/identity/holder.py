@@ -1,5 +1,6 @@
 """Authorisation: checks a record against its sender's permissions, and filters the replies."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
@@ -41,7 +42,7 @@ class Holder:
             self.identity[EXECUTOR] = permissions.executes
         self._is_agent = glob_matcher(permissions.agents)
         self._reports = glob_matcher(permissions.reports)
-        self.executes = glob_matcher(permissions.executes)
+        self._executes = glob_matcher(permissions.executes)
         self._reports_all = "*" in permissions.reports
 
     def authorize(self, record: R, purpose: Purpose = "check") -> R:
@@ -63,6 +64,15 @@ class Holder:
             self._require_agent(record.agent)
             return record
         raise Forbidden(f"no token may send a record of the kind '{record.kind}'")
+
+    def require_executor(self, tool: str | None) -> None:
+        if tool is None or not self._executes(tool):
+            what = "speak for agents" if tool is None else f"be the executor of {tool}"
+            raise Forbidden(f"this token may not {what}; see `normstream tokens new --executes`")
+
+    def may_read(self, identity: Mapping[str, Any]) -> bool:
+        """Whether an event of its tenant that has this identity is its own."""
+        return self.permissions.any_conversation or identity.get(TEAM) == self.permissions.team
 
     def view(self, reply: T) -> T:
         """A reply without what it says of other callers."""
@@ -92,7 +102,9 @@ class Holder:
     def _fields_of(self, event: Event, purpose: Purpose) -> dict[str, Any]:
         permissions = self.permissions
         # An executor acts for any agent, but the engine lets it only follow up that agent's calls.
-        if not (permissions.executes and event.kind != "message" and self._runs(event)):
+        if permissions.executes:
+            self.require_executor(None if event.kind == "message" else event.tool)
+        else:
             self._require_agent(event.agent)
             if event.kind == "tool_result" and not self._reports_all:
                 self._require_reporter(event.tool)
@@ -107,9 +119,6 @@ class Holder:
         if permissions.context or permissions.only_context:
             fields["context"] = self._context(event.context or {}) or None
         return fields
-
-    def _runs(self, event: Event) -> bool:
-        return event.tool is not None and self.executes(event.tool)
 
     def _require_agent(self, agent: str) -> None:
         # No glob covers the user, whose words norms trust.
@@ -130,7 +139,7 @@ class Holder:
         own = self.permissions.tenant
         if named is None or named == own:
             return own
-        if self.permissions.any_tenant:
+        if self.permissions.any_tenant or self.permissions.executes:
             return named
         has = "it has no tenant" if own is None else f"its tenant is {own!r}"
         raise Forbidden(f"this token may not speak for the tenant {named!r}; {has}")

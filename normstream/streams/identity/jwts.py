@@ -7,6 +7,7 @@ import jwt
 from pydantic import ValidationError
 
 from normstream.schemas.identity import RESERVED
+from normstream.schemas.settings import as_list
 from normstream.schemas.wire import describe
 from normstream.streams.identity.errors import Unauthenticated
 from normstream.streams.identity.holder import Holder
@@ -53,11 +54,16 @@ class JwtVerifier:
 
     def _permissions(self, claims: dict[str, Any]) -> Permissions:
         settings, subject = self._settings, claims["sub"]
+        shown = {k: v for k, v in claims.items() if k not in RESERVED and k not in _ABOUT_THE_TOKEN}
+        # The prefix keeps a provider's subjects out of the teams of other tokens.
+        named = {"subject": subject, "team": f"sub:{subject}", "claims": shown}
+        if "executes" in settings.claims and (tools := claims.get(settings.claims["executes"])):
+            return Permissions(executes=as_list(tools), reports=[], **named)
         for permission in ("tenant", "context"):  # without these a holder would escape limits
             if permission in settings.claims and claims.get(settings.claims[permission]) is None:
                 raise Unauthenticated(f"this JWT lacks the claim {settings.claims[permission]!r}")
         given = {
-            permission: [value] if permission in _LISTS and isinstance(value, str) else value
+            permission: as_list(value) if permission in _LISTS else value
             for permission, claim in {**_DEFAULT_CLAIMS, **settings.claims}.items()
             if (value := claims.get(claim)) is not None
         }
@@ -67,8 +73,4 @@ class JwtVerifier:
         elif settings.agents and isinstance(listed := given.get("agents", []), list):
             given["agents"] = [*listed, *settings.agents]
         given.setdefault("reports", [] if "reports" in settings.claims else list(settings.reports))
-        # The prefix keeps a provider's subjects out of the teams of other tokens.
-        if "team" not in given:
-            given["team"] = f"sub:{subject}"
-        shown = {k: v for k, v in claims.items() if k not in RESERVED and k not in _ABOUT_THE_TOKEN}
-        return Permissions(subject=subject, claims=shown, **given)
+        return Permissions(**named | given)

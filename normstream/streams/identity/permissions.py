@@ -1,8 +1,8 @@
 """Permissions: what a token lets its holder say."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from normstream.schemas.event import Name, PlainObject
 from normstream.schemas.identity import RESERVED
@@ -30,3 +30,10 @@ class Permissions(Message):
     reports: list[Name] = Field(default=["*"], description="The tools whose results it reports.")
     executes: list[Name] = Field(default=[], description="The tools that it runs as an executor.")
     claims: Annotated[PlainObject, AfterValidator(_not_reserved)] = Field(default={})
+
+    @model_validator(mode="after")
+    def _has_one_part(self) -> Self:
+        """An executor's tools are its own in every tenant, and no agent may share its token."""
+        if self.executes and (self.agents or self.user or self.tenant is not None):
+            raise ValueError("an executor's token serves every tenant, and speaks for no agent")
+        return self

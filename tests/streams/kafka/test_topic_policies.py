@@ -48,7 +48,7 @@ def test_the_plans_topics_are_accepted_and_fit(managed, service):
         settings = dict(each.split("=") for each in settings)
         new.append(NewTopic(name, int(partitions), int(replicas), topic_configs=settings))
     errors = topics.admin(lambda admin: admin.create_topics(new)).topic_errors
-    assert [code for _, code, *_ in errors] == [0] * 7
+    assert [code for _, code, *_ in errors] == [0] * 8
     eventually(lambda: len(topics.counts()) == 7)
     assert verify(managed, prefix) == (0, f"The topics {prefix}.* are fit for use.\n")
 
