@@ -21,6 +21,7 @@ NAMES = (
     "features",
     "arguments",
     "policy_loading",
+    "lists",
     "hooks",
     "mcp_proxy",
     "failover",

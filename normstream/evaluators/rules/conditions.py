@@ -314,7 +314,7 @@ def _describe_test(path: Path, name: str, operand: Any) -> str:
     if name in PARSERS:
         return f"has {PARSERS[name].noun} where ({describe_condition(operand)})"
     if isinstance(operand, ListName):
-        return f"is {'not on' if name == 'not_in' else 'on' if name == 'in' else 'in a domain on'} the list '{operand.name}'"
+        return f"{_LIST_WORDS[name]} the list '{operand.name}'"
     if isinstance(operand, Path):
         shown = operand.text
     elif name in ("type", *ORDERINGS, *LENGTHS) or operand in (None, "", True, False):
@@ -338,6 +338,7 @@ _COMPARISONS: dict[str, _Compare] = {
     "ends_with": affix_test(str.endswith),
     **{name: _length(_DIRECT[compare]) for name, compare in LENGTHS.items()},
 }
+_LIST_WORDS = {"in": "is on", "not_in": "is not on", "domain": "is in a domain on"}
 _WORDS = {
     "eq": "is",
     "ne": "is not",
