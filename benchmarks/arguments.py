@@ -4,6 +4,7 @@ python -m benchmarks.arguments
 """
 
 from functools import partial
+from itertools import count
 
 from benchmarks.timing import race
 from normstream import Event, Gate
@@ -22,6 +23,11 @@ STATEMENTS = [
     "SELECT id, name FROM customers WHERE id = 7",
     "SELECT count(*) FROM orders WHERE status = 'paid'",
 ]
+# NUMBER stands for another number in each check, so that no cache has seen the text.
+NEW_HOSTS = ["https://docsNUMBER.example.com/search?q=login"]
+QUERY = "SELECT id, {} FROM orders WHERE customer = {} AND status = 'paid' ORDER BY day LIMIT 20"
+NEW_VALUES, NEW_COLUMNS = [QUERY.format("total", "NUMBER")], [QUERY.format("totalNUMBER", 7)]
+_numbers = count()
 
 
 def _rule(field, test):
@@ -30,18 +36,23 @@ def _rule(field, test):
 
 
 FORCE_PUSH = {"program": "git", "subcommand": "push", "flags": {"contains": "--force"}}
+NO_WRITES = _rule("sql", {"sql": {"read_only": False}})
 STARTER = ROOT / "normstream/policy/starters/coding.yaml"
 CASES = {
     "no parser": (_rule("command", {"eq": "halt"}), "shell.run", "command", COMMANDS),
     "command": (_rule("command", {"shell": FORCE_PUSH}), "shell.run", "command", COMMANDS),
     "path": (_rule("path", {"path": {"not": {"inside": "."}}}), "file.read", "path", PATHS),
     "URL": (_rule("url", {"url": {"private": True}}), "web.fetch", "url", URLS),
-    "statement": (_rule("sql", {"sql": {"read_only": False}}), "db.query", "sql", STATEMENTS),
+    "statement": (NO_WRITES, "db.query", "sql", STATEMENTS),
+    "URL, new host": (_rule("url", {"url": {"private": True}}), "web.fetch", "url", NEW_HOSTS),
+    "statement, new values": (NO_WRITES, "db.query", "sql", NEW_VALUES),
+    "statement, new columns": (NO_WRITES, "db.query", "sql", NEW_COLUMNS),
     "command, coding starter": (STARTER, "shell.run", "command", COMMANDS),
 }
 
 
 def _check(gate, tool, field, text):
+    text = text.replace("NUMBER", str(next(_numbers)))
     call = {"tool": tool, "args": {field: text}, "context": {"cwd": "/work/app"}}
     assert gate.check(Event(conversation="c", kind="tool_call", agent="coder", **call)).allowed
 
