@@ -12,13 +12,14 @@ from normstream.schemas.errors import suggest
 
 F = TypeVar("F", bound=Callable[..., Any])
 Body = Callable[[], Awaitable[Any]]
-Around = Callable[[dict[str, Any], Body, WaitStrategy], Coroutine[Any, Any, Any]]
+Replace = Callable[[dict[str, Any]], None]
+Around = Callable[[dict[str, Any], Body, Replace, WaitStrategy], Coroutine[Any, Any, Any]]
 _Parameter = inspect.Parameter
 _LAZY = {GeneratorType, map, filter, zip, enumerate, chain, type(iter([])), type(iter(()))}
 
 
 def guard(function: F, around: Around, ignore: Collection[str] = ()) -> F:
-    """`around` gets the arguments by name, a way to run the function, and a way to wait."""
+    """`around` gets the arguments by name, and ways to run the function, replace them and wait."""
     if isinstance(function, staticmethod | classmethod):
         return type(function)(guard(function.__func__, around, ignore))
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -35,7 +36,12 @@ def guard(function: F, around: Around, ignore: Collection[str] = ()) -> F:
                     result = await result
                 return materialized(function, result)
 
-            return await around(arguments(args, kwargs), body, awaiting)
+            def replace(new: dict[str, Any]) -> None:
+                nonlocal args, kwargs
+                args, kwargs = _rebound(function, args, kwargs, named, new)
+
+            named = arguments(args, kwargs)
+            return await around(named, body, replace, awaiting)
 
         return guarded_async  # type: ignore[return-value]
 
@@ -51,7 +57,12 @@ def guard(function: F, around: Around, ignore: Collection[str] = ()) -> F:
                 raise TypeError(f"{name_of(function)} returned a coroutine; declare it `async def`")
             return materialized(function, result)
 
-        return run_sync(around(arguments(args, kwargs), body, blocking))
+        def replace(new: dict[str, Any]) -> None:
+            nonlocal args, kwargs
+            args, kwargs = _rebound(function, args, kwargs, named, new)
+
+        named = arguments(args, kwargs)
+        return run_sync(around(named, body, replace, blocking))
 
     return guarded  # type: ignore[return-value]
 
@@ -83,6 +94,28 @@ def name_of(function: Callable[..., Any]) -> str:
     if isinstance(function, partial) and not hasattr(function, "__name__"):
         return name_of(function.func)
     return getattr(function, "__name__", None) or type(function).__name__
+
+
+def _rebound(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    old: dict[str, Any],
+    new: dict[str, Any],
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The call's arguments with the `new` ones in place of the `old`. Ignored ones stay."""
+    signature = inspect.signature(function)
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()  # the policy reads those too
+    spread = next((n for n, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD), "")
+    declared = bound.arguments.keys() - {spread}
+    if (old.keys() & declared) - new.keys():
+        raise TypeError("a parameter can't be renamed")
+    bound.arguments.update({name: new[name] for name in declared & old.keys()})
+    if spread:
+        kept = {k: v for k, v in bound.arguments[spread].items() if k not in old or k in declared}
+        bound.arguments[spread] = kept | {k: v for k, v in new.items() if k not in declared}
+    return bound.args, bound.kwargs
 
 
 def _binder(

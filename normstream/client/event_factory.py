@@ -83,6 +83,7 @@ class EventFactory:
         usage: Usage | None,
         max_wait: float,
         waiter: WaitStrategy,
+        maskable: bool = False,
     ) -> Decision:
         """Returns if the result may reach the agent."""
         fields: dict[str, Any] = {
@@ -94,6 +95,7 @@ class EventFactory:
             "reply_to": call.id,
             "usage": usage,
             "content": content,
+            "maskable": maskable,
         }
         if error is not None:
             named = (

@@ -16,9 +16,9 @@ from normstream.client.errors import Blocked, Held, Undecided
 from normstream.client.event_factory import EventFactory
 from normstream.client.guarded_call import GuardedCall, running_call
 from normstream.client.requester import Requester, WaitStrategy, awaiting
-from normstream.schemas.decision import DecisionRecord, Outcome
+from normstream.schemas.decision import DecisionRecord, Masked, Outcome
 from normstream.schemas.errors import NormstreamError, Unavailable
-from normstream.schemas.event import Event
+from normstream.schemas.event import Event, replace_unchecked
 from normstream.schemas.identity import EXECUTOR, SUBJECT
 from normstream.schemas.json_values import text_to_bytes
 from normstream.schemas.policy import Retention
@@ -159,7 +159,8 @@ class Executor:
                 self._on_execution(execution)
 
     async def _execute(self, events: EventFactory, event: Event) -> Execution | None:
-        call, function = _PersistentCall(events, event, 0), self._tools[event.tool or ""]
+        call = _PersistentCall(events, replace_unchecked(event, maskable=True), 0)
+        function = self._tools[event.tool or ""]
         try:
             await _until_decided(lambda: call.claim(awaiting))
         except Held:  # by a newer policy; once approved, it comes as an allow again
@@ -167,8 +168,11 @@ class Executor:
         except Blocked as refusal:
             return Execution(event, refusal.decision.outcome or "refused", False, refusal.reason)
 
+        # A policy that came after the decision may mask more.
+        allowed = replace_unchecked(call.event or event, maskable=False)
+
         async def body() -> Any:
-            result = await asyncio.to_thread(function, **_arguments(function, event.args or {}))
+            result = await asyncio.to_thread(function, **_arguments(function, allowed.args or {}))
             if inspect.isawaitable(result):
                 result = await result
             # A generator does nothing until it is read, so read it before reporting.
@@ -179,7 +183,7 @@ class Executor:
         except Exception:
             if not call.is_reported:  # the tool's own error is on the log, and ends here
                 raise
-        return Execution(event, call.outcome or "unknown", True, call.withheld)
+        return Execution(allowed, call.outcome or "unknown", True, call.withheld)
 
 
 class _PersistentCall(GuardedCall):
@@ -195,13 +199,16 @@ class _PersistentCall(GuardedCall):
         error: BaseException | str | None = None,
         *,
         hold: bool = False,
-    ) -> None:
+        maskable: bool = False,
+    ) -> Masked:
+        """Any result is maskable, since it is delivered only in its decision."""
         report = super().report
         try:
-            await _until_decided(lambda: report(waiter, result, error, hold=hold))
+            await _until_decided(lambda: report(waiter, result, error, hold=hold, maskable=True))
         except Blocked as blocked:
             self.withheld = str(blocked)
         self.is_reported = True
+        return {}
 
 
 def _arguments(function: Callable[..., Any], args: dict[str, Any]) -> dict[str, Any]:
@@ -223,10 +230,11 @@ def _arguments(function: Callable[..., Any], args: dict[str, Any]) -> dict[str, 
     return given
 
 
-async def _until_decided(attempt: Callable[[], Awaitable[None]]) -> None:
+async def _until_decided(attempt: Callable[[], Awaitable[object]]) -> None:
     while True:
         try:
-            return await attempt()
+            await attempt()
+            return
         except Undecided as failure:
             logger.warning("trying again: %s", failure.reason)
             await asyncio.sleep(_RETRY_SECONDS)

@@ -228,11 +228,12 @@ class Gate(BaseGate):
         error: BaseException | str | None = None,
         usage: Usage | None = None,
         wait: Wait = True,
+        maskable: bool = False,
     ) -> Decision:
         """Reports how a call ended. Raises Blocked if that must not reach the agent."""
         call = self._events.complete(call, current.get())
         return run_sync(
-            self._events.report(call, result, error, usage, wait_seconds(wait), blocking)
+            self._events.report(call, result, error, usage, wait_seconds(wait), blocking, maskable)
         )
 
     def close(self) -> None:
@@ -263,9 +264,12 @@ class AsyncGate(BaseGate):
         error: BaseException | str | None = None,
         usage: Usage | None = None,
         wait: Wait = True,
+        maskable: bool = False,
     ) -> Decision:
         call = self._events.complete(call, current.get())
-        return await self._events.report(call, result, error, usage, wait_seconds(wait), awaiting)
+        return await self._events.report(
+            call, result, error, usage, wait_seconds(wait), awaiting, maskable
+        )
 
     async def close(self) -> None:
         await asyncio.to_thread(self._host.close)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal
 
-from normstream.client.decorators import Body
+from normstream.client.decorators import Body, Replace
 from normstream.client.errors import Blocked
 from normstream.client.event_factory import EventFactory, readable
+from normstream.client.masks import applying_mask, with_mask
 from normstream.client.requester import WaitStrategy, log_warnings
 from normstream.client.scope import Scope, current
 from normstream.schemas.decision import Decision
@@ -28,7 +29,9 @@ class GuardedAgent:
     on_run: Callable[[Run], object] | None
     versions: dict[str, str | None] = field(default_factory=dict)  # by the policy's hash
 
-    async def call(self, arguments: dict[str, Any], body: Body, waiter: WaitStrategy) -> Any:
+    async def call(
+        self, arguments: dict[str, Any], body: Body, replace: Replace, waiter: WaitStrategy
+    ) -> Any:
         outer = current.get()
         run = outer.id or new_event_id()
         given = next(iter(arguments.values())) if len(arguments) == 1 else arguments or None
@@ -39,11 +42,19 @@ class GuardedAgent:
             agent=self.sender,
             to=self.name,
             content=readable(given),
+            maskable=True,
         )
         if incoming is None:
             return await body()
         progress = _Progress(incoming)
         try:
+            decision = await self.events.requester.admit(incoming, self.max_wait, waiter)
+            progress.decisions.append(decision)
+            log_warnings(incoming, decision)
+            if decision.masked:
+                with applying_mask(decision):
+                    masked = with_mask(given, decision.masked["content"])
+                    replace(dict.fromkeys(arguments, masked) if len(arguments) == 1 else masked)
             return await self._run(outer, progress, body, waiter)
         except Blocked as blocked:
             progress.decisions.append(blocked.decision)
@@ -56,8 +67,6 @@ class GuardedAgent:
         self, outer: Scope, progress: "_Progress", body: Body, waiter: WaitStrategy
     ) -> Any:
         requester, run, usage = self.events.requester, progress.incoming.id, progress.usage
-        progress.decisions.append(await requester.admit(progress.incoming, self.max_wait, waiter))
-        log_warnings(progress.incoming, progress.decisions[-1])
         token = current.set(
             _phase(outer, run, "step")._replace(agent=self.name, id=None, usage=usage)
         )
@@ -76,11 +85,15 @@ class GuardedAgent:
             reply_to=run,
             content=readable(result),
             usage=usage,
+            maskable=True,
         )
         if progress.outgoing is not None:
             decision = await requester.admit(progress.outgoing, self.max_wait, waiter, ran=True)
             progress.decisions.append(decision)
             log_warnings(progress.outgoing, decision)
+            if decision.masked:
+                with applying_mask(decision, ran=True):
+                    result = with_mask(result, decision.masked["content"])
         progress.outcome = "passed"
         return result
 

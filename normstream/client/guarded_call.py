@@ -11,14 +11,17 @@ from typing import Any, TypeVar
 
 from normstream.client.errors import Blocked, error_for
 from normstream.client.event_factory import EventFactory, readable
+from normstream.client.masks import applying_mask, fits, masked_error
 from normstream.client.requester import WaitStrategy, log_warnings, logger
 from normstream.client.scope import Scope, current
-from normstream.schemas.decision import INVALID, Decision, Outcome, refusal
-from normstream.schemas.event import Event, Usage
+from normstream.schemas.decision import INVALID, Decision, Masked, Outcome, refusal
+from normstream.schemas.event import Event, Usage, replace_unchecked
 
 T = TypeVar("T")
 Entered = tuple[Scope, Event | None]
 Reader = Callable[[T], tuple[Any, str | None]]  # finds the result and the error in an output
+Writer = Callable[[T, Masked], T]  # makes the output that has a masked result or error
+Rewrite = Callable[[dict[str, Any]], object]  # makes these the arguments that the tool gets
 _CHANGED = "its arguments were changed while it waited, so this is not the call that was {}"
 _running: ContextVar[Event | None] = ContextVar("normstream_running_call", default=None)
 
@@ -32,6 +35,9 @@ class GuardedCall:
 
     `arguments` returns what the tool would be given now, if anyone could change that. Under an
     observing gate, `event` is None if none could be formed.
+
+    If the event is maskable, then once it is admitted `event.args` are what the tool must get.
+    `rewrite` is called with them if they were masked, and `arguments` must return them after that.
     """
 
     _log = logger
@@ -42,8 +48,11 @@ class GuardedCall:
         event: Event | None,
         max_wait: float,
         arguments: Callable[[], Any] | None = None,
+        rewrite: Rewrite | None = None,
     ) -> None:
-        self.event = event
+        self.event = self.submitted = event
+        self.rewrite = rewrite
+        self.result_decision: Decision | None = None  # set once the result is allowed
         self.arguments = arguments
         self.outcome: Outcome | None = None  # set once the call has ended
         self._events = events
@@ -52,11 +61,18 @@ class GuardedCall:
         self._started = perf_counter()
         self._usage: Usage | None = None
 
+    @property
+    def is_masked(self) -> bool:
+        return self.event is not self.submitted
+
     async def admit(self, waiter: WaitStrategy, *, hold: bool = False) -> None:
         """Returns if this attempt may run. With `hold`, raises Held instead of waiting."""
         if (event := self.event) is not None:
             max_wait = 0 if hold else self._max_wait
-            self._release(event, await self._events.requester.admit(event, max_wait, waiter))
+            decision = await self._events.requester.admit(event, max_wait, waiter)
+            self._release(event, decision)
+            if decision.masked:
+                await self._apply_mask(event, decision, waiter)
 
     async def claim(self, waiter: WaitStrategy) -> None:
         """Like `admit`, for a call that another process submitted."""
@@ -65,6 +81,8 @@ class GuardedCall:
             if not decision.allowed:
                 raise error_for(decision)
             self._release(event, decision)
+            if decision.masked:
+                await self._apply_mask(event, decision, waiter)
 
     async def confirm(self, waiter: WaitStrategy) -> None:
         """Ends the call and raises Blocked if its arguments are not the ones that were allowed."""
@@ -77,27 +95,36 @@ class GuardedCall:
         body: Callable[[], Awaitable[T]],
         read: Reader[T] = as_result,
         passing: tuple[type[Exception], ...] = (),
+        write: Writer[T] | None = None,
     ) -> T:
         """Runs an admitted call, and returns its output if that may reach the agent.
 
-        Exceptions in `passing` are a framework's control flow, so they are not reported.
+        Exceptions in `passing` are a framework's control flow, so they are not reported. Without
+        `write`, a result or an error that needs a mask is blocked.
         """
         if self._has_changed():
             await self._refuse_changed(waiter)
-        entered = self.enter()
+        entered, failure, maskable = self.enter(), None, write is not None
         try:
             output = await body()
         except passing:
             raise
         except Exception as error:
             try:
-                await self.report(waiter, None, error)
+                masked = await self.report(waiter, None, error, maskable=maskable)
             except Blocked as withheld:
                 raise withheld from None  # the error's text may be what was stopped
-            raise
+            if "error" not in masked:
+                raise
+            failure = masked_error(error, masked["error"])
         finally:
             leave(entered)
-        await self.report(waiter, *read(output))
+        if failure is not None:
+            raise failure  # out here, so that the original does not become its context
+        masked = await self.report(waiter, *read(output), maskable=maskable)
+        if masked and write is not None and self.result_decision is not None:
+            with applying_mask(self.result_decision, ran=True):
+                return write(output, masked)
         return output
 
     async def report(
@@ -107,16 +134,21 @@ class GuardedCall:
         error: BaseException | str | None = None,
         *,
         hold: bool = False,
-    ) -> None:
-        """Returns if the result may reach the agent."""
+        maskable: bool = False,
+    ) -> Masked:
+        """Returns if the result may reach the agent, with the fields that a mask replaces."""
         self.outcome = "ok" if error is None else "error"
         if (event := self.event) is None:
-            return
+            return {}
         if self._usage is None:  # measured once, so that a repeated report is the same event
             self._usage = {"duration": int((perf_counter() - self._started) * 1e6) / 1e6}
         max_wait = 0 if hold else self._max_wait
-        decision = await self._events.report(event, result, error, self._usage, max_wait, waiter)
+        decision = await self._events.report(
+            event, result, error, self._usage, max_wait, waiter, maskable
+        )
         log_warnings(event, decision, self._log)
+        self.result_decision = decision
+        return decision.masked or {}
 
     def enter(self) -> Entered:
         """Until `leave`, code runs inside this call."""
@@ -127,6 +159,17 @@ class GuardedCall:
             _running.set(event)
         return scope, outer_call
 
+    async def _apply_mask(self, event: Event, decision: Decision, waiter: WaitStrategy) -> None:
+        self.event = masked = replace_unchecked(event, **decision.masked or {})
+        try:
+            with applying_mask(decision):
+                if self.rewrite is not None:
+                    self.rewrite(masked.args or {})
+        except Blocked as blocked:
+            with suppress(Blocked):
+                await self.report(waiter, None, blocked, hold=True)
+            raise
+
     def _has_changed(self) -> bool:
         if self.event is None or self.arguments is None or self._events.requester.observing:
             return False
@@ -136,7 +179,8 @@ class GuardedCall:
                 return False
         except Exception:  # some values, such as arrays, can't be compared this way
             pass
-        return bool((readable(arguments) or {}) != allowed)
+        plain = readable(arguments) or {}
+        return not fits(plain, allowed) if self.is_masked else bool(plain != allowed)
 
     async def _refuse_changed(self, waiter: WaitStrategy) -> None:
         event, decision = self.event, self._decision
