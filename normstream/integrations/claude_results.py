@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from normstream.integrations.results import with_masked_content
 from normstream.schemas.event import as_text
 
 DELEGATING = ("Agent", "Task")
@@ -21,6 +22,19 @@ def replacement(given: dict[str, Any], text: str) -> Any:
             "file": {"filePath": path, "content": text} | dict.fromkeys(lines, 1),
         }
     return None
+
+
+def masked_output(given: dict[str, Any], content: Any) -> Any:
+    """The output with this masked content, for a tool that has a `replacement`."""
+    tool, response = given["tool_name"], given.get("tool_response")
+    if tool.startswith("mcp__"):
+        masked = with_masked_content(response, content)
+        return masked if isinstance(masked, list) else replacement(given, as_text(content))
+    if tool == "Bash":
+        return {"stdout": content, "stderr": "", "interrupted": False}
+    if response.get("type") != "text":
+        return replacement(given, content)
+    return response | {"file": response["file"] | {"content": content}}
 
 
 def content_of(tool: str, response: Any) -> Any:

@@ -3,23 +3,21 @@
 The methods are coroutines that take a wait strategy, so the same code serves sync and async runs.
 """
 
-import logging
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import count
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, cast
 
-from normstream.client.errors import AlreadyReleased, Blocked, Held, error_for
+from normstream.client.errors import AlreadyReleased, Blocked, error_for
 from normstream.client.event_factory import derived_id, readable
 from normstream.client.gate import BaseGate, Wait
-from normstream.client.guarded_call import GuardedCall, Reader, as_result, running_call
+from normstream.client.guarded_call import Reader, Rewrite, Writer, as_result, running_call
 from normstream.client.guarded_tool import DEFAULT_AGENT
 from normstream.client.pricing import priced
 from normstream.client.requester import WaitStrategy, log_warnings, wait_seconds
 from normstream.client.scope import Scope, current
 from normstream.integrations.cache import BoundedCache
+from normstream.integrations.call import Call, log
 from normstream.integrations.refusals import Refusals
-from normstream.integrations.results import as_content
 from normstream.schemas.decision import Decision
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import DEFAULT_CONVERSATION, USER, Event, Kind, Usage, as_text
@@ -31,7 +29,6 @@ MODEL_TURN = "normstream.model"
 TOOL_PAUSE = "normstream.pause"
 APPLICATION = "application"  # the sender of what the program, not the user, tells an agent
 T = TypeVar("T")
-log = logging.getLogger("normstream.hooks")
 
 
 class Intent(NamedTuple):
@@ -73,18 +70,34 @@ class Hook:
         body: Callable[[], Awaitable[T]],
         refused: Callable[[str], T],
         read: Reader[T] = as_result,
+        *,
+        rewrite: Rewrite | None = None,
+        write: Writer[T] | None = None,
     ) -> T:
-        """A whole call, where the framework has no pause. `refused` makes its tool error."""
+        """A whole call, where the framework has no pause. `refused` makes its tool error.
+
+        `rewrite` and `write` apply masks, as in `GuardedCall`.
+        """
         try:
-            call = self.call(describe)
+            call = self.call(describe, rewrite)
             call.arguments = lambda: describe().args
             await call.admit(waiter)
-            return await call.run(waiter, body, read)
+            return await call.run(waiter, body, read, write=write)
         except Blocked as blocked:
             return refused(refusal_text(blocked))
 
-    def call(self, describe: Callable[[], Intent]) -> "Call":
-        """Raises Blocked if `describe` fails, or what it returns makes no event."""
+    def call(
+        self,
+        describe: Callable[[], Intent],
+        rewrite: Rewrite | None = None,
+        *,
+        maskable: bool = False,
+    ) -> Call:
+        """Raises Blocked if `describe` fails, or what it returns makes no event.
+
+        Give `rewrite`, or set `maskable` and take the arguments from the admitted call's event.
+        With neither, a call that needs a mask is blocked.
+        """
         event = intent = None
         with self.failing_closed():
             intent = describe()
@@ -99,9 +112,10 @@ class Hook:
                 agent=agent,
                 tool=intent.tool,
                 args=intent.args,
+                maskable=maskable or rewrite is not None,
                 **({"id": derived_id(intent.id, place[:16])} if intent.id else {}),
             )
-        return Call(self, event, intent.args)
+        return Call(self, event, intent.args, rewrite)
 
     async def check_message(
         self,
@@ -113,8 +127,12 @@ class Hook:
         *,
         usage: Usage | None = None,
         id: str | None = None,
-    ) -> None:
-        """Returns if the message may be delivered. Without `id`, it is a new one."""
+        maskable: bool = False,
+    ) -> str | None:
+        """Returns if the message may be delivered. Without `id`, it is a new one.
+
+        With `maskable`, it may return a masked text, which must be delivered in its place.
+        """
         with self._counting_refusals(conversation, agent), self.failing_closed():
             agent, to = agent_name(agent), to and agent_name(to)
             content = as_text(readable(content))
@@ -126,12 +144,15 @@ class Hook:
                 to=to,
                 content=content,
                 usage=usage,
+                maskable=maskable,
                 **fields,
             )
             if message is not None:
                 decision = await self._admit(message, waiter)
                 if agent == USER and not decision.repeat:  # new work, so a fresh start
                     self._refusals_in(conversation).clear()
+                return decision.masked["content"] if decision.masked else None
+        return None
 
     async def check_turn(
         self,
@@ -141,14 +162,18 @@ class Hook:
         to: str | None,
         text: Any,
         usage: Usage | None,
-    ) -> None:
-        """One reply of a model, which may have no words. Returns if the run may go on.
+        *,
+        maskable: bool = False,
+    ) -> str | None:
+        """One reply of a model, which may have no words. Returns as `check_message` does.
 
         This is also where a run ends after several turns of refusals with no progress.
         """
-        agent = agent_name(agent)
+        agent, masked = agent_name(agent), None
         if text:
-            await self.check_message(waiter, conversation, agent, to, text, usage=usage)
+            masked = await self.check_message(
+                waiter, conversation, agent, to, text, usage=usage, maskable=maskable
+            )
         else:
             with self.failing_closed():
                 spent = self._note(_scope(conversation), agent, MODEL_TURN, usage=usage)
@@ -156,6 +181,7 @@ class Hook:
                     await self._admit(spent, waiter)
         if refusals := self._refusals_in(conversation).get(agent):
             refusals.next_turn(agent)
+        return masked
 
     async def check_usage(
         self, waiter: WaitStrategy, conversation: str | None, agent: str | None, usage: Usage | None
@@ -260,123 +286,16 @@ class Hook:
             scope, kind="tool_result", agent=agent, tool=tool, content=content, **fields
         )
 
+    async def _mark(self, call: Event, name: str, waiter: WaitStrategy) -> Decision:
+        scope = _scope(call.conversation)
+        mark = self._note(scope, call.agent, TOOL_PAUSE, id=derived_id(call.id, name))
+        assert mark is not None  # only an observing gate forms no event, and it needs no marks
+        return await self._admit(mark, waiter)
+
     async def _admit(self, event: Event, waiter: WaitStrategy) -> Decision:
         decision = await self._requester.admit(event, self._max_wait, waiter)
         log_warnings(event, decision, log)
         return decision
-
-
-class Call(GuardedCall):
-    """A guarded call inside a framework, where a fault in the hook counts as a refusal."""
-
-    _log = log
-
-    def __init__(self, hook: Hook, event: Event | None, args: Any) -> None:
-        super().__init__(hook._events, event, hook._max_wait, lambda: args)
-        self._hook = hook
-
-    async def admit(self, waiter: WaitStrategy, *, hold: bool = False) -> None:
-        if (event := self.event) is None:
-            return
-        try:
-            with self._hook.failing_closed():
-                await self._admit(event, waiter, hold)
-        except Blocked as blocked:
-            # A run that pauses, or that is given a recorded result, has not been refused.
-            if not (hold and isinstance(blocked, Held)) and self.cached_result() is None:
-                self._hook._refused(event.conversation, event.agent, blocked)
-            raise
-
-    async def _admit(self, event: Event, waiter: WaitStrategy, hold: bool) -> None:
-        try:
-            await super().admit(waiter, hold=hold)
-        except AlreadyReleased as released:
-            if released.outcome != "unknown" or not await self._resumes(event, waiter):
-                raise
-        # Some frameworks run the tool themselves, and never come to `run`.
-        await self.confirm(waiter)
-
-    async def hand_off(self, waiter: WaitStrategy, to: str, content: Any) -> None:
-        """Checks what an admitted call is about to tell another agent. A refusal ends the call."""
-        if (call := self.event) is None:
-            return
-        try:
-            await self._hook.check_message(
-                waiter, call.conversation, call.agent, to, content, id=call.id
-            )
-        except Blocked as blocked:
-            with suppress(Blocked):
-                await self.report(waiter, None, blocked)
-            raise
-        await self.confirm(waiter)
-
-    async def report(
-        self,
-        waiter: WaitStrategy,
-        result: Any,
-        error: BaseException | str | None = None,
-        *,
-        hold: bool = False,
-    ) -> None:
-        if (event := self.event) is None:
-            return
-        hook = self._hook
-        with hook._counting_refusals(event.conversation, event.agent), hook.failing_closed():
-            await super().report(waiter, as_content(result), error, hold=hold)
-        if error is None and (refusals := hook._refusals_in(event.conversation).get(event.agent)):
-            refusals.succeeded(digest_of((event.tool, event.args)))
-
-    async def run(
-        self,
-        waiter: WaitStrategy,
-        body: Callable[[], Awaitable[T]],
-        read: Reader[T] = as_result,
-        passing: tuple[type[Exception], ...] = (),
-    ) -> T:
-        def read_or_block(output: T) -> tuple[Any, str | None]:
-            with self._hook.failing_closed():
-                return read(output)
-            return None, "the hook could not read the result"  # under an observing gate
-
-        return await super().run(waiter, body, read_or_block, passing)
-
-    def cache_result(self, output: Any) -> None:
-        """Caches what the model got, for a step that the framework runs again in this process."""
-        if self.event is not None:
-            self._hook._results.put(_key(self.event), output)
-
-    def cached_result(self) -> Any:
-        return self.event and self._hook._results.get(_key(self.event))
-
-    async def suspend(self, waiter: WaitStrategy) -> None:
-        """Records that the tool itself paused the run, so that it may be entered once more."""
-        if self.event is not None and not self._hook.observing:
-            number = await self._pauses(self.event, waiter) + 1
-            await self._mark(self.event, f"paused-{number}", waiter)
-
-    async def _resumes(self, call: Event, waiter: WaitStrategy) -> bool:
-        number = await self._pauses(call, waiter)
-        return number > 0 and not (await self._mark(call, f"resumed-{number}", waiter)).repeat
-
-    async def _pauses(self, call: Event, waiter: WaitStrategy) -> int:
-        for number in count():
-            mark = derived_id(call.id, f"paused-{number + 1}")
-            known = await self._hook._requester.ask(
-                Watch(conversation=call.conversation, event=mark, tenant=call.tenant), waiter
-            )
-            if not (isinstance(known, Decision) and known.allowed):
-                break
-        return number
-
-    async def _mark(self, call: Event, name: str, waiter: WaitStrategy) -> Decision:
-        scope = _scope(call.conversation)
-        mark = self._hook._note(scope, call.agent, TOOL_PAUSE, id=derived_id(call.id, name))
-        assert mark is not None  # only an observing gate forms no event, and it needs no marks
-        return await self._hook._admit(mark, waiter)
-
-
-def _key(event: Event) -> tuple[str | None, str, str]:
-    return event.tenant, event.conversation, event.id
 
 
 def caller() -> str:

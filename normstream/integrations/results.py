@@ -16,7 +16,9 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from normstream.client.event_factory import readable
+from normstream.client.masks import with_mask
 from normstream.schemas.event import as_text
+from normstream.text.decoding import parse_json
 
 _SCALARS = (str, int, float, bytes, bytearray, type(None), Decimal, date, time, timedelta, UUID)
 _USUAL_STR: tuple[object, ...] = (object.__str__, BaseModel.__str__)
@@ -39,6 +41,16 @@ def as_content(result: Any) -> Any:
         return result
     plain = readable(result)
     return as_text(plain) if isinstance(plain, dict | list) else plain
+
+
+def with_masked_content(result: Any, content: Any) -> Any:
+    """The reverse of `as_content`: the result, in its own form, that has this content."""
+    blocks = result if isinstance(result, list) else [result]
+    if blocks and all(map(_is_text_block, blocks)):
+        block = {"type": "text", "text": content}
+        return [block] if blocks is result else block
+    is_data = isinstance(readable(result), dict | list)
+    return with_mask(result, parse_json(content) if is_data else content)
 
 
 def _is_text_block(value: Any) -> bool:

@@ -82,7 +82,7 @@ def test_damaged_records_are_refused_or_decided_as_they_read(seed):
         )
         for ruling in only(outputs, DecisionOutput):
             published = DecisionRecord.model_validate_json(ruling.encode())
-            assert published.input == record
+            assert published.input == record.model_copy(update={"maskable": False})
             assert read_event(sealed, "other") == (record, sealed)
             verdicts.add(published.verdict)
             if published.allowed and (record.kind, record.tool) == ("tool_call", "pay"):

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, UserProxyAgent
@@ -23,8 +24,9 @@ from autogen_core.code_executor import CodeResult
 from autogen_core.models import AssistantMessage, SystemMessage
 
 from normstream.client.errors import Blocked
+from normstream.client.masks import with_mask
 from normstream.client.requester import awaiting
-from normstream.integrations.autogen.chat import Chat, MeteredClient, text_of, usage_of
+from normstream.integrations.autogen.chat import Chat, MeteredClient, is_maskable, text_of, usage_of
 from normstream.integrations.autogen.workbench import GatedWorkbench
 from normstream.integrations.hook import Intent, caller, refusal_text
 from normstream.integrations.requirements import require
@@ -101,8 +103,11 @@ class Member:
                         chat.note(said)
                     else:
                         inner = item.inner_messages if isinstance(item, Response) else None
+                        unmasked = text_of(message)
                         for each in (*(inner or ()), message):
                             await self._check(each)
+                        if held and (text := text_of(message)) != unmasked:  # it was masked
+                            held = [held[0].model_copy(update={"content": text})]
                     for each in (*held, item):
                         if isinstance(each, ModelClientStreamingChunkEvent):
                             chat.chunks.put(each.id, True)
@@ -159,7 +164,10 @@ class Member:
             self._position = len(agent.model_context._messages)
         elif not usage:
             return None
-        return await chat.hook.check_turn(awaiting, chat.conversation, self._name, to, text, usage)
+        masked = await chat.hook.check_turn(
+            awaiting, chat.conversation, self._name, to, text, usage, maskable=is_maskable(message)
+        )
+        return None if masked is None else chat.mask(message, masked)
 
     def _forget(self, message: Any) -> None:
         """Takes what was stopped out of the model's context.
@@ -199,7 +207,9 @@ class Member:
         return await self.chat.hook.run(
             awaiting,
             lambda: Intent(self.chat.conversation, self._name, "execute_code", args, None),
-            lambda: self._execute(code_blocks, cancellation_token),
+            lambda: self._execute(args["blocks"], cancellation_token),
             lambda text: CodeResult(exit_code=1, output=text),
             lambda ran: (None, ran.output) if ran.exit_code else (ran.output, None),
+            rewrite=lambda masked: args.update(with_mask(args, masked)),
+            write=lambda ran, masked: replace(ran, output=masked.get("error") or masked["content"]),
         )

@@ -12,6 +12,7 @@ from normstream.client.gate import BaseGate
 from normstream.client.requester import awaiting
 from normstream.integrations.cache import BoundedCache
 from normstream.integrations.hook import Hook, caller, tokens
+from normstream.integrations.results import with_masked_content
 from normstream.schemas.event import USER, Usage, new_id
 
 
@@ -35,6 +36,11 @@ class Chat:
     def note(self, message: Any, allowed: bool = True) -> None:
         self._verdicts.put(self._key(message), allowed)
 
+    def mask(self, message: Any, text: str) -> None:
+        """In place, since a team and its agents hold the same object."""
+        with self.hook.failing_closed():
+            message.content = with_masked_content(message.content, text)
+
     def _key(self, message: Any) -> object:
         return self.hook.conversation_key(self.conversation), message.id, hash(text_of(message))
 
@@ -50,9 +56,17 @@ class Chat:
             if not self.verdict(message):
                 sender = caller() if message.source == USER else message.source
                 try:
-                    await self.hook.check_message(
-                        awaiting, self.conversation, sender, to, text_of(message), id=message.id
+                    masked = await self.hook.check_message(
+                        awaiting,
+                        self.conversation,
+                        sender,
+                        to,
+                        text_of(message),
+                        id=message.id,
+                        maskable=is_maskable(message),
                     )
+                    if masked is not None:
+                        self.mask(message, masked)
                 except Blocked:
                     self.note(message, allowed=False)
                     raise
@@ -98,6 +112,13 @@ def text_of(message: Any) -> str:
         return f"{message.to_text()}\n{whole}" if message.format_string else whole
     passed_on = message.context if isinstance(message, HandoffMessage) else ()
     return "\n".join([message.to_text(), *(str(each.content) for each in passed_on)])
+
+
+def is_maskable(message: Any) -> bool:
+    """Whether `content` is all its text. An event, such as a thought, is only a copy of that."""
+    if isinstance(message, StructuredMessage):
+        return not message.format_string
+    return isinstance(message, BaseChatMessage) and text_of(message) == vars(message).get("content")
 
 
 def usage_of(used: RequestUsage | None, client: Any) -> Usage | None:

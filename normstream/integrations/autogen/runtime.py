@@ -15,9 +15,10 @@ from autogen_core.tool_agent import ToolAgent
 
 from normstream.client.errors import Blocked
 from normstream.client.requester import awaiting
-from normstream.integrations.autogen.chat import text_of
+from normstream.integrations.autogen.chat import is_maskable, text_of
 from normstream.integrations.hook import Hook, caller
 from normstream.integrations.requirements import require
+from normstream.integrations.results import with_masked_content
 from normstream.schemas.errors import NormstreamError
 
 
@@ -73,12 +74,21 @@ class _Intervention:
     async def _check_message(
         self, message: Any, conversation: str, sender: Any, to: str | None, id: str | None
     ) -> Any:
-        content = text_of(message) if isinstance(message, BaseChatMessage) else message
+        is_chat = isinstance(message, BaseChatMessage)
+        content, maskable = (text_of(message), is_maskable(message)) if is_chat else (message, True)
         agent = sender.type if sender else caller()
         try:
             if type(message).__module__.startswith("autogen_agentchat.teams"):
                 raise NormstreamError("a team hangs when it loses a message; use guard(team, gate)")
-            await self._hook.check_message(awaiting, conversation, agent, to, content, id=id)
+            masked = await self._hook.check_message(
+                awaiting, conversation, agent, to, content, id=id, maskable=maskable
+            )
+            with self._hook.failing_closed():
+                if masked is not None and is_chat:
+                    changed = with_masked_content(message.content, masked)
+                    message = message.model_copy(update={"content": changed})
+                elif masked is not None:
+                    message = with_masked_content(message, masked)
         except NormstreamError:
             # The runtime would wait for a stopped message for ever, in `stop_when_idle`.
             self._runtime._message_queue.task_done()

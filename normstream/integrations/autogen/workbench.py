@@ -15,10 +15,13 @@ from autogen_core.tools import (
 )
 
 from normstream.client.gate import BaseGate, Wait
+from normstream.client.masks import with_mask
 from normstream.client.requester import awaiting
 from normstream.integrations.hook import Hook, Intent
 from normstream.integrations.requirements import require
 from normstream.integrations.results import as_shown
+from normstream.schemas.decision import Masked
+from normstream.schemas.event import as_text
 
 Locate = Callable[[], tuple[str | None, str | None, Any]]  # conversation, agent and position
 _returned: ContextVar[dict[str, Any]] = ContextVar("normstream_autogen_returned")
@@ -63,8 +66,8 @@ class GatedWorkbench(StaticStreamWorkbench):
         cancellation_token: CancellationToken | None = None,
         call_id: str | None = None,
     ) -> ToolResult:
-        def body() -> Any:
-            return self._inner.call_tool(name, arguments, cancellation_token, call_id)
+        def body(allowed: Any) -> Any:
+            return self._inner.call_tool(name, allowed, cancellation_token, call_id)
 
         return await self._gated(name, arguments, call_id, body)
 
@@ -82,8 +85,8 @@ class GatedWorkbench(StaticStreamWorkbench):
             return
         items: list[Any] = []
 
-        async def body() -> Any:
-            items.extend([i async for i in stream(name, arguments, cancellation_token, call_id)])
+        async def body(allowed: Any) -> Any:
+            items.extend([i async for i in stream(name, allowed, cancellation_token, call_id)])
             return items[-1]
 
         result = await self._gated(name, arguments, call_id, body)
@@ -95,6 +98,10 @@ class GatedWorkbench(StaticStreamWorkbench):
             conversation, agent, position = self._locate()
             return Intent(conversation, agent, name, arguments or {}, call_id, position)
 
+        def rewrite(masked: dict[str, Any]) -> None:
+            nonlocal arguments
+            arguments = with_mask(arguments, masked)
+
         def refused(text: str) -> ToolResult:
             return ToolResult(name=name, result=[TextResultContent(content=text)], is_error=True)
 
@@ -103,7 +110,15 @@ class GatedWorkbench(StaticStreamWorkbench):
             return refused(f"Tool {name} not found. It is called {new_name}.")
         token = _returned.set({})
         try:
-            return await self._hook.run(awaiting, describe, body, refused, _outcome)
+            return await self._hook.run(
+                awaiting,
+                describe,
+                lambda: body(arguments),
+                refused,
+                _outcome,
+                rewrite=rewrite,
+                write=_masked,
+            )
         finally:
             _returned.reset(token)
 
@@ -143,6 +158,12 @@ def _keep_returned(tool: Any) -> None:
         return text
 
     tool.return_value_as_string = keeping
+
+
+def _masked(result: ToolResult, masked: Masked) -> ToolResult:
+    text = TextResultContent(content=as_text(masked.get("error", masked.get("content"))))
+    images = [each for each in result.result if not isinstance(each, TextResultContent)]
+    return result.model_copy(update={"result": [text, *images]})
 
 
 def _outcome(result: ToolResult) -> tuple[Any, str | None]:

@@ -12,9 +12,15 @@ from normstream.client.errors import Blocked, Held
 from normstream.client.requester import awaiting
 from normstream.client.scope import Scope, current
 from normstream.integrations.cache import BoundedCache
+from normstream.integrations.call import Call, log
 from normstream.integrations.claude_agent.callbacks import Answer, Callbacks
-from normstream.integrations.claude_results import DELEGATING, content_of, replacement
-from normstream.integrations.hook import Call, Hook, Intent, agent_name, caller, log, refusal_text
+from normstream.integrations.claude_results import (
+    DELEGATING,
+    content_of,
+    masked_output,
+    replacement,
+)
+from normstream.integrations.hook import Hook, Intent, agent_name, caller, refusal_text
 
 # Each event, and the method of Hooks that answers it.
 EVENTS = {
@@ -119,7 +125,8 @@ class Hooks:
         may_defer = "agent_id" not in given  # a subagent that defers just ends
         try:
             intent = Intent(given["session_id"], self._name(given), tool, args, id)
-            await self._admit(intent, hold=may_defer)
+            if (masked := await self._admit(intent, hold=may_defer)) is not None:
+                rewrite = {**rewrite, "hookEventName": "PreToolUse", "updatedInput": masked}
         except _Deferred as held:
             return _permission("defer", str(held))
         except Blocked as blocked:
@@ -127,15 +134,17 @@ class Hooks:
         # No "allow" of the gate's own, which would skip the CLI's permission checks.
         return {"hookSpecificOutput": rewrite} if rewrite else {}
 
-    async def _admit(self, intent: Intent, *, hold: bool) -> None:
-        call = self._hook.call(lambda: intent)
+    async def _admit(self, intent: Intent, *, hold: bool) -> Answer | None:
+        """Returns the arguments if they were masked."""
+        call = self._hook.call(lambda: intent, maskable=True)
         try:
             await call.admit(awaiting, hold=hold)
         except Held as held:
             if hold:
                 raise _Deferred(str(held)) from held
             raise
-        id, tool, args = str(intent.id), intent.tool, intent.args
+        masked = call.event.args if call.is_masked and call.event else None
+        id, tool, args = str(intent.id), intent.tool, masked or intent.args
         if tool in DELEGATING:
             self.subagents[id] = args.get("subagent_type") or "general-purpose"
             await call.hand_off(awaiting, self.subagents[id], args.get("prompt", ""))
@@ -145,6 +154,7 @@ class Hooks:
             await call.hand_off(awaiting, to, args.get("message", ""))
         self._calls[id] = call
         self._tools.put(id, tool)
+        return masked
 
     def _asking_again(self, can_use_tool: Any) -> Any:
         """`can_use_tool` comes after the gate. If it changes the arguments, that is a new call."""
@@ -157,21 +167,22 @@ class Hooks:
             final = deepcopy(args if answer.updated_input is None else answer.updated_input)
             if final and final != asked:  # the CLI takes an empty input for no change
                 try:
-                    await self._replace(context.tool_use_id, tool, final)
+                    final = await self._replace(context.tool_use_id, tool, final) or final
                 except Blocked as blocked:
                     return sdk.PermissionResultDeny(message=refusal_text(blocked))
             return replace(answer, updated_input=final)
 
         return permit
 
-    async def _replace(self, id: str, tool: str, args: Any) -> None:
+    async def _replace(self, id: str, tool: str, args: Any) -> Answer | None:
         with self._hook.failing_closed():
             first = self._calls.pop(id)
             with suppress(Blocked):
                 await first.report(awaiting, None, "can_use_tool changed its arguments")
             if (event := first.event) is not None:
                 intent = Intent(event.conversation, event.agent, tool, args, id)
-                await self._admit(intent, hold=False)
+                return await self._admit(intent, hold=False)
+        return None
 
     async def _after_tool(self, given: Answer, *_: Any) -> Answer:
         id, response = given["tool_use_id"], given.get("tool_response")
@@ -180,7 +191,13 @@ class Hooks:
             if call := self._calls.pop(id, None):
                 with self._hook.failing_closed():
                     content = content_of(given["tool_name"], response)
-                    await call.report(awaiting, content, given.get("error"))
+                    maskable = "error" not in given and replacement(given, "") is not None
+                    masked = await call.report(
+                        awaiting, content, given.get("error"), maskable=maskable
+                    )
+                    if masked:
+                        output = masked_output(given, masked["content"])
+                        rewrite = {"hookEventName": "PostToolUse", "updatedToolOutput": output}
         except Blocked as blocked:
             output = None if "error" in given else replacement(given, refusal_text(blocked))
             if output is None:

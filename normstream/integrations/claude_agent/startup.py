@@ -5,8 +5,8 @@ from typing import Any
 
 import claude_agent_sdk as sdk
 
+from normstream.integrations.call import log
 from normstream.integrations.claude_agent.hooks import EVENTS
-from normstream.integrations.hook import log
 from normstream.integrations.requirements import require
 from normstream.schemas.errors import NormstreamError
 

@@ -21,6 +21,7 @@ class StreamFilter:
         self.in_turn = False
         self._hook, self._hooks, self._streams = hook, hooks, streams
         self._meter = Meter(resumes)
+        self._masked: dict[str, str] = {}  # this turn's masked replies, by what the model wrote
 
     async def checked(self, stream: AsyncIterator[sdk.Message]) -> AsyncIterator[sdk.Message]:
         unchecked: list[sdk.StreamEvent] = []
@@ -33,10 +34,15 @@ class StreamFilter:
                 raise self._hooks.stopped
             try:
                 with self._hook.failing_closed():
-                    await self._check(message)
+                    masked = await self._check(message)
             except Blocked as blocked:
                 self._hooks.stopped = blocked
                 raise
+            if masked is not None and isinstance(message, sdk.AssistantMessage):
+                self._masked[_words(message).strip()] = masked
+                message, unchecked = _saying(message, masked), _streaming(unchecked, masked)
+            elif isinstance(message, sdk.ResultMessage) and self._masked:
+                message = self._with_masked_answer(message)
             if self._follows_withheld_report(message):
                 continue
             if self._streams:
@@ -56,6 +62,13 @@ class StreamFilter:
             else:
                 yield message
 
+    def _with_masked_answer(self, message: sdk.ResultMessage) -> sdk.ResultMessage:
+        """The result repeats the last reply."""
+        answer, masked, self._masked = message.result, self._masked, {}
+        for written in sorted(masked, key=len, reverse=True):
+            answer = answer and answer.replace(written, masked[written])
+        return replace(message, result=answer)
+
     def _follows_withheld_report(self, message: sdk.Message) -> bool:
         """A background subagent's report can arrive after `Blocked` has been raised for it."""
         if isinstance(message, sdk.TaskNotificationMessage):
@@ -65,15 +78,24 @@ class StreamFilter:
             return is_report and message.num_turns == 0
         return False
 
-    async def _check(self, message: sdk.Message) -> None:
+    async def _check(self, message: sdk.Message) -> str | None:
+        """Returns a reply's words if they were masked."""
         hook, hooks = self._hook, self._hooks
         if isinstance(message, sdk.AssistantMessage):
             parent = message.parent_tool_use_id
             agent = hooks.subagents.get(parent, "subagent") if parent else hooks.agent
             text, usage = "" if parent else _words(message), self._meter.of_reply(message)
             if text or usage:
-                await hook.check_turn(
-                    awaiting, message.session_id, agent, hooks.caller, text, usage
+                # An answer that is a tool's input has gone to that tool as it was written.
+                maskable = [getattr(block, "text", None) for block in message.content] == [text]
+                return await hook.check_turn(
+                    awaiting,
+                    message.session_id,
+                    agent,
+                    hooks.caller,
+                    text,
+                    usage,
+                    maskable=maskable,
                 )
         elif isinstance(message, sdk.ResultMessage):
             if rest := self._meter.rest_of(message):
@@ -82,6 +104,22 @@ class StreamFilter:
             for block in message.content:
                 if isinstance(block, sdk.ToolResultBlock) and block.is_error:
                     await hooks.failed(block.tool_use_id, text_of(block.content))
+        return None
+
+
+def _saying(message: sdk.AssistantMessage, text: str) -> sdk.AssistantMessage:
+    return replace(message, content=[sdk.TextBlock(text)])
+
+
+def _streaming(partials: list[sdk.StreamEvent], text: str) -> list[sdk.StreamEvent]:
+    """The partial messages of a masked reply, with its text in one piece."""
+    first = next(filter(_is_content, partials), None)
+    delta = {"delta": {"type": "text_delta", "text": text}}
+    return [
+        replace(each, event=each.event | delta) if each is first else each
+        for each in partials
+        if each is first or not _is_content(each)
+    ]
 
 
 def _words(message: sdk.AssistantMessage) -> str:

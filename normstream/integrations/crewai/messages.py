@@ -16,9 +16,10 @@ from crewai.utilities.agent_utils import is_inside_event_loop
 from normstream.client.errors import Blocked
 from normstream.client.event_factory import readable
 from normstream.client.requester import blocking, run_sync
+from normstream.integrations.call import log
 from normstream.integrations.crewai.tools import Tools
 from normstream.integrations.crewai.usage import Meter, working
-from normstream.integrations.hook import Hook, caller, log
+from normstream.integrations.hook import Hook, caller
 from normstream.integrations.requirements import hosted_refusal, require
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import as_text
@@ -67,14 +68,22 @@ class Messages:
     def before_task(self, step: Any) -> None:
         if step.kind == "task":
             self._tools.start_task(step.task)
-            self._check_message(caller(), step.agent_role, step.task.description)
+            task = step.task
+            task.description = self._check_message(
+                caller(), step.agent_role, task.description, maskable=True
+            )
 
     def after_task(self, step: Any) -> None:
         if step.kind == "task":
             # Later tasks get this output as their context.
             crew = step.agent.crew
             to = caller() if crew is None or len(crew.tasks) <= 1 else None
-            self._answer(step.agent, to, step.payload.raw, step.task)
+            output = step.payload
+            # A structured output is a second copy, which would stay unmasked.
+            maskable = output.pydantic is None and output.json_dict is None
+            text = self._answer(step.agent, to, output.raw, step.task, maskable)
+            if text != output.raw:
+                output.raw, output.messages = text, []
 
     def before_model(self, context: Any) -> str | None:
         refusal = self._out_of_reach(context.agent, context.llm)
@@ -95,20 +104,20 @@ class Messages:
             return method(executor, inputs)  # which only calls invoke_async
         with self._work(executor.agent, executor.task, inputs.get("input")) as deliver:
             result = method(executor, inputs)
-            deliver(result["output"])
+            deliver(result)
         return result
 
     async def invoke_async(self, method: Any, executor: Any, inputs: dict[str, Any]) -> Any:
         with self._work(executor.agent, executor.task, inputs.get("input")) as deliver:
             result = await method(executor, inputs)
-            deliver(result["output"])
+            deliver(result)
         return result
 
     def invoke_lite(self, method: Any, agent: Any, *args: Any, **kwargs: Any) -> Any:
         asked = [each["content"] for each in agent.messages if each["role"] == "user"]
         with self._work(agent, None, asked[-1] if asked else "") as deliver:
             result = method(agent, *args, **kwargs)
-            deliver(result.output)
+            deliver(vars(result))
         return result
 
     @contextmanager
@@ -117,11 +126,14 @@ class Messages:
         self._refuse(self._out_of_reach(agent, agent.llm))
         if task is None:
             self._tools.start_kickoff(agent)
-            self.aborting(partial(self._check_message, caller(), agent.role))(prompt)
+            self.aborting(partial(self._check_prompt, agent.role))(prompt)
 
-        def deliver(answer: Any) -> None:
+        def deliver(result: dict[str, Any]) -> None:
             if task is None:
-                self._answer(agent, caller(), answer, None)
+                is_text = isinstance(result["output"], str)
+                text = self._answer(agent, caller(), result["output"], None, is_text)
+                if is_text:
+                    result["output"] = text
 
         token = working.set(agent)
         try:
@@ -162,11 +174,21 @@ class Messages:
         if refusal:
             log.warning("%s", refusal)
 
-    def _answer(self, agent: Any, to: str | None, answer: Any, task: Any) -> None:
-        text = as_text(readable(answer))
-        self._check_message(agent.role, to, text, usage=self._meter.take(agent))
+    def _answer(self, agent: Any, to: str | None, answer: Any, task: Any, maskable: bool) -> str:
+        text, usage = as_text(readable(answer)), self._meter.take(agent)
+        text = self._check_message(agent.role, to, text, usage=usage, maskable=maskable)
         if not self._streams and agent.llm.stream:
             agent.llm._emit_stream_chunk_event(text, from_task=task, from_agent=agent)
+        return text
 
-    def _check_message(self, agent: str, to: str | None, text: Any, **usage: Any) -> None:
-        run_sync(self._hook.check_message(blocking, get_execution_uuid(), agent, to, text, **usage))
+    def _check_prompt(self, role: str, prompt: Any) -> None:
+        """CrewAI has made several copies of a kickoff's prompt by now, so it can't be masked."""
+        self._check_message(caller(), role, prompt)
+
+    def _check_message(self, agent: str, to: str | None, text: str, **options: Any) -> str:
+        """Returns the text to deliver."""
+        conversation = get_execution_uuid()
+        masked = run_sync(
+            self._hook.check_message(blocking, conversation, agent, to, text, **options)
+        )
+        return text if masked is None else masked

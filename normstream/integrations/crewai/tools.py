@@ -7,6 +7,7 @@ A call that comes to `run` with no hook before it, as from a Flow, is decided th
 
 import json
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -25,12 +26,14 @@ from crewai.tools.base_tool import Tool
 from crewai.utilities import reasoning_handler
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from normstream.client.decorators import Body, as_coroutine
+from normstream.client.decorators import as_coroutine
 from normstream.client.errors import AlreadyReleased, Blocked
 from normstream.client.event_factory import readable
 from normstream.client.guarded_call import running_call
+from normstream.client.masks import with_mask
 from normstream.client.requester import WaitStrategy, awaiting, blocking, run_sync
 from normstream.integrations.cache import BoundedCache
+from normstream.integrations.call import Call, log
 from normstream.integrations.crewai.normalize import (
     arguments_of,
     coworker_of,
@@ -40,12 +43,17 @@ from normstream.integrations.crewai.normalize import (
     outcome_of,
 )
 from normstream.integrations.crewai.usage import Meter
-from normstream.integrations.hook import Call, Hook, Intent, log, named_conversation, refusal_text
+from normstream.integrations.hook import Hook, Intent, named_conversation, refusal_text
 from normstream.integrations.requirements import require
-from normstream.schemas.decision import INVALID, refusal
+from normstream.integrations.results import with_masked_content
+from normstream.schemas.decision import INVALID, Masked, refusal
+from normstream.schemas.event import as_text
 from normstream.schemas.json_values import digest_of
 
 require(Agent, "_times_executed")
+
+# Runs a tool with these masked arguments, or for None with those that it was called with.
+Body = Callable[[dict[str, Any] | None], Awaitable[Any]]
 
 
 @dataclass
@@ -113,9 +121,11 @@ class Tools:
         try:
             if call.outcome is None:  # it did not run: the result is cached, or a hook refused it
                 with self._hook.failing_closed():
-                    run_sync(
-                        call.report(blocking, *outcome_of(opened.tool, context.raw_tool_result))
-                    )
+                    outcome = outcome_of(opened.tool, context.raw_tool_result)
+                    if masked := run_sync(call.report(blocking, *outcome, maskable=True)):
+                        text = context.raw_tool_result = _masked_text(None, masked)
+                        call.cache_result(text)
+                        return text
         except Blocked as blocked:
             context.raw_tool_result = refusal_text(blocked)
             return refusal_text(blocked)
@@ -123,21 +133,21 @@ class Tools:
         return None
 
     def run(self, method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        body = as_coroutine(partial(method, tool, *args, **kwargs))
+        body = as_coroutine(partial(_call, partial(method, tool), args, kwargs))
         return run_sync(self._execute(tool, _input(tool, args, kwargs), body, blocking))
 
     async def arun(self, method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        body = partial(method, tool, *args, **kwargs)
+        body = partial(_call, partial(method, tool), args, kwargs)
         return await self._execute(tool, _input(tool, args, kwargs), body, awaiting)
 
     def invoke(self, method: Any, tool: Any, /, input: Any, config: Any = None, **more: Any) -> Any:
-        body = as_coroutine(partial(method, tool, input, config, **more))
+        body = as_coroutine(partial(_invoke, partial(method, tool), input, config, more))
         return run_sync(self._execute(declared(tool), _parsed(input) | more, body, blocking))
 
     async def ainvoke(
         self, method: Any, tool: Any, /, input: Any, config: Any = None, **more: Any
     ) -> Any:
-        body = partial(method, tool, input, config, **more)
+        body = partial(_invoke, partial(method, tool), input, config, more)
         return await self._execute(declared(tool), _parsed(input) | more, body, awaiting)
 
     def with_gated_functions(self, method: Any, *args: Any, **kwargs: Any) -> Any:
@@ -154,7 +164,7 @@ class Tools:
             return function(**args)  # only hands a plan back to CrewAI
         is_tools = ismethod(function) and isinstance(function.__self__, BaseTool)
         tool = function.__self__ if is_tools else _Function(name)
-        body = as_coroutine(partial(function, **args))
+        body = as_coroutine(partial(_call, function, (), args))
         try:
             return run_sync(self._execute(tool, args, body, blocking))
         except Blocked as blocked:
@@ -165,7 +175,7 @@ class Tools:
     ) -> Any:
         opened = _open.get()
         if opened is not None and opened.running and opened.tool is tool:
-            return await body()  # an override is calling its base
+            return await body(None)  # an override is calling its base
         if opened is not None and not opened.running and _is_meant(opened, tool):
             return await self._run(opened, tool, given, body, waiter)
         token = _open.set(direct := _Open(tool))
@@ -187,15 +197,32 @@ class Tools:
                         opened.call.arguments = lambda: arguments_of(tool, given)
             opened.running = True
             if (call := opened.call) is None:  # only under an observing gate
-                return await body()
-            output = await call.run(waiter, body, partial(outcome_of, tool))
+                return await body(None)
+            masked = None
+            if call.is_masked and call.event is not None:
+                with self._hook.failing_closed():
+                    allowed = call.event.args or {}
+                    given = masked = with_mask(given, {name: allowed[name] for name in given})
+                    call.arguments = None  # nobody else holds this copy
+            # An agent gets text anyway. Code that calls a tool itself expects the tool's own type.
+            write = _masked_value if opened.context is None else _masked_text
+            output = await call.run(
+                waiter, partial(body, masked), partial(outcome_of, tool), write=write
+            )
             if isinstance(tool, BaseAgentTool) and call.event and call.outcome == "ok":
                 (role, coworker), event = coworker_of(tool, given), call.event
                 usage = self._meter.take(coworker)
                 check_message = self._hook.check_message
-                await check_message(
-                    waiter, event.conversation, role, event.agent, output, usage=usage
+                answer = await check_message(
+                    waiter,
+                    event.conversation,
+                    role,
+                    event.agent,
+                    output,
+                    usage=usage,
+                    maskable=True,
                 )
+                return output if answer is None else answer
             return output
         except Exception as error:
             opened.error = error
@@ -218,7 +245,7 @@ class Tools:
         tool = opened.tool
         args = arguments_of(tool, given)
         name = opened.context.tool_name if tool is None else await self._name(opened, waiter)
-        call = self._hook.call(lambda: self._intent(opened, name, args))
+        call = self._hook.call(lambda: self._intent(opened, name, args), maskable=True)
         call.arguments = None  # they are compared with what the tool is given, when it runs
         try:
             await call.admit(waiter)
@@ -226,6 +253,7 @@ class Tools:
             opened.answer = call.cached_result()
             raise
         if isinstance(tool, BaseAgentTool):
+            args = (call.is_masked and call.event and call.event.args) or args
             work = filter(None, (args.get(key) for key in ("task", "question", "context")))
             await call.hand_off(waiter, coworker_of(tool, args)[0], "\n".join(map(str, work)))
         opened.call = call
@@ -284,7 +312,7 @@ def _is_meant(opened: _Open, tool: Any) -> bool:
 def _is_same(opened: _Open, tool: Any, given: dict[str, Any]) -> bool:
     if opened.tool is not tool or opened.call is None:
         return False
-    if (event := opened.call.event) is None:
+    if (event := opened.call.submitted) is None:
         return True
     asked = event.args or {}
     # Without native tool calling, CrewAI drops the keys that the schema does not have.
@@ -292,6 +320,25 @@ def _is_same(opened: _Open, tool: Any, given: dict[str, Any]) -> bool:
     dropped = {key: value for key, value in asked.items() if key not in fields}
     final = dropped | arguments_of(tool, given)
     return bool(final == asked or readable(final) == asked)
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], masked: Any) -> Any:
+    return function(*args, **kwargs) if masked is None else function(**masked)
+
+
+def _invoke(method: Any, input: Any, config: Any, more: dict[str, Any], masked: Any) -> Any:
+    if masked is not None:
+        input = {name: masked[name] for name in _parsed(input)}
+        more = {name: masked[name] for name in more}
+    return method(input, config, **more)
+
+
+def _masked_text(output: Any, masked: Masked) -> str:
+    return as_text(masked.get("content", masked.get("error")))
+
+
+def _masked_value(output: Any, masked: Masked) -> Any:
+    return masked.get("error") or with_masked_content(output, masked["content"])
 
 
 def _input(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from normstream.client.errors import Blocked
 from normstream.client.event_factory import readable
 from normstream.client.guarded_call import running_call
 from normstream.client.requester import blocking, run_sync
-from normstream.integrations.hook import Call, Hook, Intent
+from normstream.integrations.call import Call
+from normstream.integrations.hook import Hook, Intent
 from normstream.integrations.langchain.embargo import Embargo
 from normstream.integrations.langchain.messages import usage_of
 from normstream.integrations.langchain.results import result_of

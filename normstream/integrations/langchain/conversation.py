@@ -58,13 +58,13 @@ class Conversation:
         return None if self._is_nested and running_call() is None else caller()
 
     async def check_input(self, waiter: WaitStrategy) -> list[BaseMessage]:
-        """Checks the prompt. Returns the messages that an earlier run was refused, now blanked.
+        """Checks the prompt. Returns the messages that it has masked, or blanked as refused.
 
         LangGraph saves a run's input before any node sees it, so a refused message is still in
         the thread when the next one comes.
         """
         self._refuse_ungated_supervisor()
-        waiting, refused = find.unanswered(self.history), []
+        waiting, changed = find.unanswered(self.history), []
         for place, message in enumerate(waiting, len(self.history) - len(waiting)):
             text, is_last = find.text_of(message), message is waiting[-1]
             if (text == REFUSED and not is_last) or _already_checked.get(self._key(message)):
@@ -72,15 +72,15 @@ class Conversation:
             sender = message.response_metadata.get(_AUTHOR) or message.name or caller()
             # A reducer other than `add_messages` gives no ids, but a thread only grows.
             id = message.id or (None if self._thread is None else f"message-{place}")
-            if await self._check_once(waiter, sender, text, id):
-                continue
-            if is_last:  # the run is being tried again, perhaps because a halt was lifted
-                await self._hook.check_message(waiter, self.id, sender, self.agent(), text)
-            else:
-                refused.append(message)
-        for message in refused:
-            self._blank(message)
-        return refused
+            if not await self._check_once(waiter, sender, message, id):
+                if is_last:  # the run is being tried again, perhaps because a halt was lifted
+                    await self.check_masking(waiter, sender, self.agent(), message)
+                else:
+                    message.content = REFUSED
+            if find.text_of(message) != text:
+                self._store(message)
+                changed.append(message)
+        return changed
 
     async def check_added_input(
         self, waiter: WaitStrategy, messages: Sequence[BaseMessage], checked: Sequence[str | None]
@@ -89,23 +89,59 @@ class Conversation:
         for message in find.unanswered(messages):
             if message.id in checked or _already_checked.get(self._key(message)):
                 continue
-            text = find.text_of(message)
             # With one id, a reminder that is added to every request counts once.
-            if not await self._check_once(waiter, APPLICATION, text, message.id or "added"):
-                await self._hook.check_message(waiter, self.id, APPLICATION, self.agent(), text)
+            if not await self._check_once(waiter, APPLICATION, message, message.id or "added"):
+                await self.check_masking(waiter, APPLICATION, self.agent(), message)
 
     async def check_replies(
-        self, waiter: WaitStrategy, messages: Sequence[BaseMessage], to: str | None, meter: Meter
-    ) -> None:
-        """Checks what a model or a node has written, and reports the tokens that it took."""
+        self,
+        waiter: WaitStrategy,
+        messages: Sequence[BaseMessage],
+        to: str | None,
+        meter: Meter,
+        changeable: Sequence[BaseMessage],
+    ) -> BaseMessage | None:
+        """Checks what a model or a node has written, and reports the tokens that it took.
+
+        It masks those that are `changeable` in place, and returns the last that it masked.
+        """
+        masked, ids = None, set(map(id, changeable))
         spoken = [(m, meter.take(m)) for m in messages if not isinstance(m, ToolMessage)]
         for unreturned in meter.rest():
             await self._hook.check_usage(waiter, self.id, self.agent(), unreturned)
         for message, usage in spoken:
             agent = self.agent(message)
-            await self._hook.check_turn(waiter, self.id, agent, to, find.text_of(message), usage)
+            text = await self._hook.check_turn(
+                waiter,
+                self.id,
+                agent,
+                to,
+                find.text_of(message),
+                usage,
+                maskable=id(message) in ids,
+            )
+            if text is not None:
+                find.set_text(masked := message, text)
             if find.is_human(message):
                 self.mark(message, agent)
+        return masked
+
+    async def check_masking(
+        self,
+        waiter: WaitStrategy,
+        agent: str | None,
+        to: str | None,
+        message: BaseMessage,
+        id: str | None = None,
+    ) -> bool:
+        """Checks a message, and returns whether it has masked it."""
+        text = await self._hook.check_message(
+            waiter, self.id, agent, to, find.text_of(message), id=id, maskable=True
+        )
+        if text is not None:
+            find.set_text(message, text)
+            _already_checked.put(self._key(message), True)
+        return text is not None
 
     async def check_message(
         self, waiter: WaitStrategy, agent: str | None, to: str | None, content: Any
@@ -143,11 +179,11 @@ class Conversation:
         return {k: v for k, v in given if k != "messages" and v is not known.get(k)} or ""
 
     async def _check_once(
-        self, waiter: WaitStrategy, sender: str, text: str, id: str | None
+        self, waiter: WaitStrategy, sender: str, message: BaseMessage, id: str | None
     ) -> bool:
         """Raises if the message is refused now. Returns False if it was refused before."""
         try:
-            await self._hook.check_message(waiter, self.id, sender, self.agent(), text, id=id)
+            await self.check_masking(waiter, sender, self.agent(), message, id)
         except Blocked as blocked:
             decision = blocked.decision
             if any(finding.rule == "reused-id" for finding in decision.findings):
@@ -158,9 +194,8 @@ class Conversation:
             return False
         return True
 
-    def _blank(self, message: BaseMessage) -> None:
-        """In place, since a parent graph's state holds the same object."""
-        message.content = REFUSED
+    def _store(self, message: BaseMessage) -> None:
+        """Makes sure that the state has a message that was changed in place."""
         stored = dict(find.fields_of(self._state)).get("messages", self._state)
         if stored is not self.history:  # the state holds shorthand, such as (role, text)
             place = next(n for n, each in enumerate(self.history) if each is message)

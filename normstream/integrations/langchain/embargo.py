@@ -15,6 +15,7 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import RunnableBinding, RunnableSequence
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
@@ -114,6 +115,20 @@ class Embargo:
                 held()
         self._lifted, self._held = True, []
         return None
+
+    async def lift_masked(self, waiter: WaitStrategy, output: Any, last: BaseMessage) -> None:
+        """What is held may have what was masked, so watchers hear only how the runs ended."""
+        reply = LLMResult(generations=[[ChatGeneration(message=last)]])
+        self._held = [
+            _Callback(
+                handler,
+                name.replace("_error", "_end"),
+                (reply if name == "on_llm_error" else output,),
+                ids,
+            )
+            for handler, name, ids in reversed(self._open_runs.values())
+        ]
+        await self.lift(waiter)
 
     async def drop(self, waiter: WaitStrategy, error: BaseException) -> None:
         """A watcher that saw a run start is told that it ended with `error`."""

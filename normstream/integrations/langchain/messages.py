@@ -82,6 +82,28 @@ def text_of(message: BaseMessage) -> str:
     return "\n".join(filter(None, (text, *attached)))
 
 
+def set_text(message: BaseMessage, text: str) -> None:
+    """Replaces all that `text_of` reads. In place, since parent graphs hold the same object."""
+    if isinstance(message.content, str):
+        message.content = text
+        return
+    places = [n for n, block in enumerate(message.content) if _has_words(block)]
+    blocks = [block for block in message.content if not _has_words(block)]
+    blocks.insert(places[0] if places else 0, {"type": "text", "text": text})
+    message.content = blocks
+
+
+def with_message_objects(update: Any) -> Any:
+    """A node's update with message objects in place of shorthand, so that they can be masked."""
+    if isinstance(update, dict) and "messages" in update and not _is_overwrite(update["messages"]):
+        return {**update, "messages": history(update)}
+    return update
+
+
+def _has_words(block: Any) -> bool:
+    return bool(text_of(HumanMessage([block])))
+
+
 def usage_of(message: BaseMessage, asked: str | None) -> Usage | None:
     """`asked` is the model's name in the request, for a provider whose reply names none."""
     used = message.usage_metadata if isinstance(message, AIMessage) else None

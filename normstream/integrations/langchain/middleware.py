@@ -162,14 +162,21 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
         to = self._to or conversation.listener
         meter = Meter()
 
-        async def check(response: Any, pushed: list[BaseMessage]) -> None:
-            await conversation.check_replies(waiter, [*response.result, *pushed], to, meter)
+        async def check(response: Any, pushed: list[BaseMessage]) -> BaseMessage | None:
+            # A structured response is a second copy of the reply, which would stay unmasked.
+            changeable = (
+                () if pushed or response.structured_response is not None else response.result
+            )
+            masked = await conversation.check_replies(
+                waiter, [*response.result, *pushed], to, meter, changeable
+            )
             if response.structured_response is not None and len(response.result) > 1:
                 # It came as a tool call, which no tool node will see.
                 answer = response.structured_response
                 await conversation.check_message(waiter, conversation.agent(), to, answer)
             allowed = [*map(find.text_of, response.result), response.structured_response]
             _allowed_in_node.get([]).extend(allowed)
+            return masked
 
         embargo = await self._embargo(waiter, conversation, to, [request.model])
         return await self._run_checked(waiter, embargo, [meter], partial(handler, request), check)
@@ -206,15 +213,21 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
         known = {_identity(message): message for message in find.written(state)}
         meter = Meter()
 
-        async def check(update: Any, pushed: list[BaseMessage]) -> None:
+        async def check(update: Any, pushed: list[BaseMessage]) -> BaseMessage | None:
             if conversation.holds_objects:
                 find.normalize(update)
-            added = {_identity(each): each for each in (*pushed, *find.written(update))}
+            objects = find.with_message_objects(update) if conversation.holds_objects else update
+            added = {_identity(each): each for each in (*pushed, *find.written(objects))}
             new = [message for key, message in added.items() if key not in known]
-            await conversation.check_replies(waiter, new, self._to, meter)
+            # Shorthand gives new objects each time that it is read, so none of those can be masked.
+            changeable = () if pushed else find.written(objects)
+            masked = await conversation.check_replies(waiter, new, self._to, meter, changeable)
+            if masked is not None and objects is not update:
+                update["messages"] = objects["messages"]
             if (answer := find.structured_response(update, state)) is not None:
                 await conversation.check_message(waiter, conversation.agent(), self._to, answer)
             await conversation.hand_off(waiter, update, None)
+            return masked
 
         def intent(tool: str, args: Any, id: str) -> Intent:
             return Intent(conversation.id, conversation.agent(), tool, args, id)
@@ -254,9 +267,12 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
         embargo: Embargo,
         checks: list[Check],
         body: Callable[[], Awaitable[Any]],
-        check: Callable[[Any, list[BaseMessage]], Awaitable[None]],
+        check: Callable[[Any, list[BaseMessage]], Awaitable[BaseMessage | None]],
     ) -> Any:
-        """Runs a model call or a node, and lets watchers see its output once `check` returns."""
+        """Runs a model call or a node, and lets watchers see its output once `check` returns.
+
+        `check` returns a message if it has masked one.
+        """
         config = embargo.cover(get_config())
         if embargo.total:  # the `messages` stream then gets the reply whole, when the node ends
             config["tags"] = [*config.get("tags", ()), TAG_NOSTREAM]
@@ -268,15 +284,22 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
                 with embargo.around(config):
                     output = await body()
             except ParentCommand as jump:
-                await check(jump.args[0], embargo.pushed)
-                await embargo.lift(waiter)
+                await _lift(
+                    waiter, embargo, jump.args[0], await check(jump.args[0], embargo.pushed)
+                )
                 raise
-            await check(output, embargo.pushed)
+            masked = await check(output, embargo.pushed)
         except BaseException as error:
             await embargo.drop(waiter, error)
             raise
-        await embargo.lift(waiter)
+        await _lift(waiter, embargo, output, masked)
         return output
+
+
+async def _lift(
+    waiter: WaitStrategy, embargo: Embargo, output: Any, masked: BaseMessage | None
+) -> None:
+    await (embargo.lift(waiter) if masked is None else embargo.lift_masked(waiter, output, masked))
 
 
 def _intercepted(inner: Any, around: Callable[..., Coroutine[Any, Any, Any]]) -> Any:

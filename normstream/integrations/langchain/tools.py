@@ -12,13 +12,17 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import interrupt
 
 from normstream.client.errors import AlreadyReleased, Blocked, Held
+from normstream.client.masks import with_mask
 from normstream.client.requester import WaitStrategy
-from normstream.integrations.hook import Call, Hook, Intent, refusal_text
+from normstream.integrations.call import Call
+from normstream.integrations.hook import Hook, Intent, refusal_text
 from normstream.integrations.langchain import messages as find
 from normstream.integrations.langchain.callbacks import AsAllowed
 from normstream.integrations.langchain.conversation import Conversation
 from normstream.integrations.langchain.embargo import Embargo, cover_attached, is_watched
 from normstream.integrations.langchain.results import recording, result_of
+from normstream.integrations.results import with_masked_content
+from normstream.schemas.decision import Masked
 
 Handler = Callable[[Any], Awaitable[Any]]
 
@@ -46,12 +50,13 @@ class ToolCall:
         self._embargo = Embargo(total=not streams)
         self._own: ToolMessage | None = None
         self._extras: list[BaseMessage] = []
+        self._is_masked = False  # its own message is
 
     async def run(self, handler: Handler) -> Any:
         """What the tool node gets: the tool's output, or a refusal for the model to read."""
         asked = self._request.tool_call
         try:
-            call = self._hook.call(self._intent)
+            call = self._hook.call(self._intent, self._mask_arguments)
             call.arguments = lambda: self._request.tool_call["args"]
             try:
                 await self._admit(call)
@@ -100,6 +105,23 @@ class ToolCall:
             (source and source.id) or task,
         )
 
+    def _mask_arguments(self, masked: dict[str, Any]) -> None:
+        asked = self._request.tool_call
+        changed = asked.copy()
+        changed["args"] = with_mask(asked["args"], masked)
+        self._request = self._request.override(tool_call=changed)
+
+    def _mask_result(self, output: Any, masked: Masked) -> Any:
+        own = self._own
+        if own is None or self._embargo.pushed or any(map(find.text_of, self._extras)):
+            raise ValueError("the result was read from several messages")
+        if "error" in masked:
+            own.content = masked["error"]
+        else:
+            own.content = with_masked_content(own.content, masked["content"])
+        self._is_masked = True
+        return output
+
     async def _admit(self, call: Call) -> None:
         settings = self._request.runtime.config.get("configurable", {})
         can_interrupt = bool(settings.get(CONFIG_KEY_CHECKPOINTER))
@@ -113,7 +135,7 @@ class ToolCall:
                     "approval": held.decision.approval,
                     "reason": held.reason,
                     "tool": call.event.tool,
-                    "args": call.event.args,
+                    "args": (held.decision.masked or {}).get("args", call.event.args),
                 }
             interrupt(request)  # whatever it is resumed with, only the gate's answer counts
 
@@ -126,7 +148,11 @@ class ToolCall:
             )
         try:
             output = await call.run(
-                waiter, lambda: self._invoke(handler), self._read, (GraphBubbleUp,)
+                waiter,
+                lambda: self._invoke(handler),
+                self._read,
+                (GraphBubbleUp,),
+                self._mask_result,
             )
         except GraphInterrupt:
             await call.suspend(waiter)
@@ -136,7 +162,9 @@ class ToolCall:
             await self._deliver(call, jump.args[0])
             raise
         except Exception as error:
-            if not isinstance(error, Blocked | GraphBubbleUp):  # the gate has allowed its text
+            is_masked = call.result_decision is not None and call.result_decision.masked
+            # Otherwise the gate has allowed its text.
+            if not (is_masked or isinstance(error, Blocked | GraphBubbleUp)):
                 await embargo.lift(waiter)
             raise
         await self._deliver(call, output)
@@ -189,13 +217,21 @@ class ToolCall:
                     await conversation.check_message(waiter, event.agent, None, text)
             if self._is_answer and self._own is not None:
                 to = self._to or conversation.listener
-                await conversation.check_message(waiter, event.agent, to, find.text_of(self._own))
+                if self._embargo.pushed:  # those are held already, as they were written
+                    await conversation.check_message(
+                        waiter, event.agent, to, find.text_of(self._own)
+                    )
+                elif await conversation.check_masking(waiter, event.agent, to, self._own):
+                    self._is_masked = True
             await conversation.hand_off(waiter, output, event)
             for message in self._extras:
                 conversation.mark(message, event.agent)
             if self._own is not None and self._own.response_metadata:
                 conversation.mark(self._own, event.agent)
-        await self._embargo.lift(waiter)
+        if self._is_masked and self._own is not None:
+            await self._embargo.lift_masked(waiter, output, self._own)
+        else:
+            await self._embargo.lift(waiter)
 
 
 def _words(message: BaseMessage) -> tuple[str, str | None, str]:

@@ -14,7 +14,8 @@ from normstream.client.errors import Blocked, Held, Undecided
 from normstream.client.event_factory import readable
 from normstream.client.gate import AsyncGate
 from normstream.client.guarded_call import GuardedCall
-from normstream.client.requester import awaiting
+from normstream.client.masks import applying_mask
+from normstream.client.requester import awaiting, wait_seconds
 from normstream.client.scope import current
 from normstream.integrations.mcp.messages import (
     INVALID_PARAMS,
@@ -25,7 +26,7 @@ from normstream.integrations.mcp.messages import (
     part,
     tool_error,
 )
-from normstream.integrations.mcp.results import outcome_of
+from normstream.integrations.mcp.results import outcome_of, with_outcome
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event
 from normstream.schemas.json_values import digest_of
@@ -79,6 +80,8 @@ class GatedTools:
             call = self._resumed(call, params) or await self._admit(call, params)
         except (ValidationError, Blocked, _Superseded) as error:
             return _refusal(request, _explain(error))
+        if call.is_masked and call.event is not None:
+            request = request | {"params": params | {"arguments": call.event.args}}
         response = await self.ask_server(request)
         result = part(response, "result")
         if not {"content", "structuredContent"} & set(result):
@@ -107,7 +110,7 @@ class GatedTools:
         if shown is outcome:
             return task
         kept = {key: value for key, value in task.items() if key not in outcome}
-        return kept | shown | {"status": "completed"}
+        return kept | shown | ({} if "error" in shown else {"status": "completed"})
 
     def stop_waiting(self) -> None:
         """The client has gone, so what people approve from now on must not run."""
@@ -124,6 +127,7 @@ class GatedTools:
             agent=who.agent,
             tool=who.tool_prefix + tool,
             args=args or {},
+            maskable=True,
         )
         # The arguments came as JSON that nobody else holds, so they can't change.
         return GuardedCall(events, events.complete(event, current.get()), max_wait=0)
@@ -176,17 +180,22 @@ class GatedTools:
         if self._is_closing:
             return decision
         async with self._showing_progress(params, f"waiting for approval {decision.approval}"):
-            return await self.gate.wait(decision, self.wait)
+            requester, seconds = self.gate._requester, wait_seconds(self.wait)
+            return await requester.final(decision, seconds, awaiting, maskable=True)
 
     async def _check_result(self, call: GuardedCall, response: Message, params: Message) -> Message:
         content, error = outcome_of(response)
         content = readable(content)
         try:
             try:
-                await call.report(awaiting, content, error)
+                await call.report(awaiting, content, error, maskable=True)
+                decision = call.result_decision
             except Held as held:
                 if not (decision := await self._wait(held.decision, params)):
                     raise Blocked(decision, ran=True) from None
+            if decision is not None and decision.masked:
+                with applying_mask(decision, ran=True):
+                    return with_outcome(response, decision.masked)
         except Blocked as blocked:
             return {"jsonrpc": "2.0", "result": tool_error(_explain(blocked))}
         return response
@@ -237,5 +246,5 @@ def _refusal(request: Message, text: str) -> Message:
 
 
 def _key(call: GuardedCall, state: Any = None) -> str:
-    event = call.event
+    event = call.submitted
     return digest_of([event and event.tool, event and event.args, ascii(state)])

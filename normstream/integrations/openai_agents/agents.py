@@ -193,6 +193,33 @@ async def check_input(run: Run, agent: str, given: Any, waiter: WaitStrategy = a
             await run.hook.check_message(waiter, run.conversation, run.caller(), agent, text, id=id)
 
 
+async def masked_input(run: Run, agent: str, given: Any, waiter: WaitStrategy = awaiting) -> Any:
+    """Checks the input of a run that has not started, and returns what to start it with."""
+    if not isinstance(given, str | list):  # a state that is resumed keeps its input to itself
+        await check_input(run, agent, None, waiter)
+        return given
+    run.unchecked_input = None
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
+    is_masked = False
+    with run.hook.failing_closed():
+        for place, text in _new_items(items).items():
+            masked = await run.hook.check_message(
+                waiter, run.conversation, run.caller(), agent, text, maskable=True
+            )
+            if masked is not None:
+                items[place], is_masked = _with_text(items[place], masked), True
+    if not is_masked:
+        return given
+    return items[0]["content"] if isinstance(given, str) else items
+
+
+def _with_text(item: Any, text: str) -> Any:
+    if isinstance(item["content"], str):
+        return {**item, "content": text}
+    others = [part for part in item["content"] if "text" not in part]
+    return {**item, "content": [{"type": "input_text", "text": text}, *others]}
+
+
 async def _stream_if_unstoppable(run: Run, agent: str) -> None:
     inside = call_in_progress()
     if inside not in run.live or run.allow_hosted:  # a hosted tool's result is in the reply
@@ -211,7 +238,18 @@ async def _check_reply(run: Run, speaker: Agent[Any], response: ModelResponse) -
             _model_name(speaker, run.configs.get(inside)),
             cache_read=used.input_tokens_details.cached_tokens,
         )
-        await hook.check_turn(awaiting, run.conversation, agent, run.caller(), text, usage)
+        parts = [
+            part for item in response.output if item.type == "message" for part in item.content
+        ]
+        maskable = all(part.type == "output_text" for part in parts)
+        masked = await hook.check_turn(
+            awaiting, run.conversation, agent, run.caller(), text, usage, maskable=maskable
+        )
+        if masked is not None:
+            for part in parts:  # the SDK takes the last for the answer
+                part.text, part.annotations, part.logprobs = "", [], None
+            parts[-1].text = masked
+            run.masked[inside, run.allowed_replies[inside]] = response
         if thoughts := _words(response, "reasoning"):
             await hook.check_message(awaiting, run.conversation, agent, run.caller(), thoughts)
         calls = any(item.type in _GATED_AS_THEY_RUN for item in response.output)
@@ -262,15 +300,17 @@ async def _check_item(run: Run, agent: str, item: Any) -> None:
 
 def new_input(given: Any) -> list[str]:
     """The user's items at the end. Those before them belong to earlier runs."""
-    if isinstance(given, str):
-        return [given]
-    texts: list[str] = []
-    for item in reversed(given or ()):
+    return [given] if isinstance(given, str) else list(_new_items(given or ()).values())
+
+
+def _new_items(items: Any) -> dict[int, str]:
+    texts: dict[int, str] = {}
+    for place, item in reversed(list(enumerate(items))):
         if item.get("role") in ("system", "developer"):
             continue
         if item.get("role") != "user":
             break
         parts = item["content"]
         is_text = isinstance(parts, str)
-        texts.insert(0, parts if is_text else "\n".join(part.get("text", "") for part in parts))
-    return texts
+        texts[place] = parts if is_text else "\n".join(part.get("text", "") for part in parts)
+    return dict(reversed(texts.items()))

@@ -7,7 +7,8 @@ from typing import Any
 
 from normstream.client.errors import Blocked
 from normstream.client.guarded_call import running_call
-from normstream.integrations.hook import APPLICATION, Call, Hook, caller
+from normstream.integrations.call import Call
+from normstream.integrations.hook import APPLICATION, Hook, caller
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Run:
     configs: dict[str | None, Any] = field(default_factory=dict)
     # Where replies are streamed, the numbers of those that nothing could stop.
     live: dict[str | None, set[int]] = field(default_factory=dict)
+    # The replies that were masked, by that call and their number.
+    masked: dict[tuple[str | None, int], Any] = field(default_factory=dict)
     agent_calls: set[str | None] = field(default_factory=set)  # calls of agents made `as_tool`
     asked: dict[tuple[str, str], Asked] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)  # calls whose agent has had its input checked

@@ -15,6 +15,7 @@ from normstream.integrations.hook import Hook, named_conversation
 from normstream.integrations.openai_agents.agents import (
     check_input,
     instrument,
+    masked_input,
     new_input,
     refuse_sandbox,
 )
@@ -43,12 +44,12 @@ class GatedRunner:
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         with self._running(starting_agent, input, options) as run:
             # Before the SDK saves the input to the session, where a later turn would read it.
-            await check_input(run, starting_agent.name, None)
+            input = await masked_input(run, starting_agent.name, input)
             return await Runner.run(starting_agent, input, **options)
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         with self._running(starting_agent, input, options) as run:
-            run_sync(check_input(run, starting_agent.name, None, blocking))
+            input = run_sync(masked_input(run, starting_agent.name, input, blocking))
             return Runner.run_sync(starting_agent, input, **options)
 
     def run_streamed(
@@ -185,19 +186,40 @@ async def _once_allowed(
     events: Any, run: Run, inside: str | None, first: int
 ) -> AsyncIterator[Any]:
     """Keeps back each reply's events until it has been allowed, if anything could stop it."""
-    held: list[Any] = []
+    held: list[tuple[Any, int]] = []  # each with the number of its reply
     replies, is_open = first, False
     async with aclosing(events):
         async for event in events:
-            held.append(event)
+            held.append((event, replies))
             if event.type == "raw_response_event":
                 is_open = event.data.type != "response.completed"
                 replies += not is_open
             if run.allowed_replies[inside] >= replies and (
                 not is_open or replies in run.live[inside]
             ):
-                for each in held:
+                for each in _masked(held, run, inside):
                     yield each
                 held.clear()
-    for each in held if run.allowed_replies[inside] >= replies and not is_open else ():
-        yield each
+    if run.allowed_replies[inside] >= replies and not is_open:
+        for each in _masked(held, run, inside):
+            yield each
+
+
+def _masked(held: list[tuple[Any, int]], run: Run, inside: str | None) -> Iterator[Any]:
+    """The raw events of a masked reply become its start, its text in one piece, and its end."""
+    said = set()
+    for event, number in held:
+        response = run.masked.get((inside, number))
+        if (
+            response is None
+            or event.type != "raw_response_event"
+            or (data := event.data).type == "response.created"
+        ):
+            yield event
+        elif data.type == "response.output_text.delta" and number not in said:
+            said.add(number)
+            text = "".join(filter(None, map(sdk.ItemHelpers.extract_last_text, response.output)))
+            yield replace(event, data=data.model_copy(update={"delta": text, "logprobs": []}))
+        elif data.type == "response.completed":
+            whole = data.response.model_copy(update={"output": response.output})
+            yield replace(event, data=data.model_copy(update={"response": whole}))

@@ -4,7 +4,7 @@ import json
 from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from inspect import isawaitable
 from types import SimpleNamespace
@@ -18,12 +18,16 @@ from agents.util._approvals import evaluate_function_tool_approval, parse_functi
 
 from normstream.client.errors import Blocked, Held
 from normstream.client.guarded_call import leave
+from normstream.client.masks import masked_error, with_mask
 from normstream.client.requester import awaiting
-from normstream.integrations.hook import Call, Intent, refusal_text
+from normstream.integrations.call import Call
+from normstream.integrations.hook import Intent, refusal_text
 from normstream.integrations.openai_agents.run import Asked, Run
 from normstream.integrations.requirements import hosted_refusal
-from normstream.integrations.results import as_shown
+from normstream.integrations.results import as_shown, with_masked_content
+from normstream.schemas.decision import Masked
 from normstream.schemas.errors import NormstreamError
+from normstream.schemas.event import as_text
 
 _HARMLESS = (sdk.ToolSearchTool, sdk.ProgrammaticToolCallingTool)  # they only lead to other tools
 
@@ -36,14 +40,16 @@ def gated(run: Run, agent: str, tool: Any) -> Any:
     around, gated_tool = partial(_around, run, agent, tool.name), copy(tool)
     if isinstance(tool, sdk.CustomTool):
         gated_tool.on_invoke_tool = around(
-            tool.on_invoke_tool, lambda context, text: (context.tool_call_id, {"input": text})
+            tool.on_invoke_tool,
+            lambda context, text: (context.tool_call_id, {"input": text}),
+            lambda masked, context, text: (context, masked["input"]),
         )
     elif isinstance(tool, sdk.ShellTool | sdk.LocalShellTool) and tool.executor is not None:
-        gated_tool.executor = around(tool.executor, _shell_call)
+        gated_tool.executor = around(tool.executor, _shell_call, _masked_shell_call)
     elif isinstance(tool, sdk.ApplyPatchTool):
         gated_tool.editor = SimpleNamespace(
             **{
-                name: around(getattr(tool.editor, name), _patch, _failed_patch)
+                name: around(getattr(tool.editor, name), _patch, _masked_patch, _failed_patch)
                 for name in ("create_file", "update_file", "delete_file")
             }
         )
@@ -95,7 +101,9 @@ class _Function:
 
     def _call(self, id: str, arguments: Callable[[], Any]) -> Call:
         run, name = self._run, self._original.qualified_name
-        return run.hook.call(lambda: Intent(run.conversation, self._agent, name, arguments(), id))
+        return run.hook.call(
+            lambda: Intent(run.conversation, self._agent, name, arguments(), id), maskable=True
+        )
 
     async def _ask(self, id: str, arguments: Callable[[], Any], *, hold: bool) -> Asked:
         asked = self._run.asked[self._agent, id] = Asked(pausing=True)
@@ -142,6 +150,8 @@ class _Function:
             raise NormstreamError(
                 f"{self.tool.name} was not run, since the gate has not allowed it"
             )
+        if call.is_masked and call.event is not None:
+            arguments = context.tool_arguments = as_text(call.event.args)
         try:
             call.arguments = partial(_parse, arguments)
             await call.confirm(awaiting)
@@ -159,10 +169,13 @@ class _Function:
             raise
         except Exception as error:
             del self._run.asked[key]
-            await call.report(awaiting, None, error)
-            raise
+            masked = await call.report(awaiting, None, error, maskable=True)
+            if not masked:
+                raise
+            failure = masked_error(error, masked["error"])
         finally:
             leave(entered)
+        raise failure  # out here, so that the original does not become its context
 
     def _on_error(self, note: Any, tool: Any, error: Exception, text: str, context: Any) -> None:
         self._run.asked[self._agent, context.tool_call_id].error = error
@@ -173,14 +186,32 @@ class _Function:
         assert asked.call is not None
         if asked.refusal is not None:
             return Verdict.reject_content(refusal_text(asked.refusal))
+        masked = Masked()
         try:
             with self._run.hook.failing_closed():
-                await asked.call.report(awaiting, self._result(data), asked.error)
+                masked = await asked.call.report(
+                    awaiting, self._result(data), asked.error, maskable=True
+                )
             if isinstance(asked.error, Blocked):  # what an agent or a function inside it did
                 raise asked.error
         except Blocked as blocked:
             return Verdict.reject_content(refusal_text(blocked))
-        return Verdict.allow()
+        if not masked:
+            return Verdict.allow()
+        text = as_text(masked.get("content", self._result(data)))
+        if "error" in masked and isinstance(error := asked.error, Exception):
+            text = text.replace(
+                str(error), str(masked_error(error, masked["error"]))
+            )  # it may be quoted
+        return await self._replaced(data, text)
+
+    async def _replaced(self, data: sdk.ToolOutputGuardrailData, text: str) -> Verdict:
+        """Only a rejection can replace an output. The SDK then skips the tool's own guardrails."""
+        for guardrail in self._original.tool_output_guardrails or ():
+            verdict = await guardrail.run(replace(data, output=text))
+            if verdict.behavior["type"] != "allow":
+                return verdict
+        return Verdict.reject_content(text)
 
     def _result(self, data: sdk.ToolOutputGuardrailData) -> Any:
         """The SDK gives a program, or a tool with an output schema, JSON. Otherwise it is `str`."""
@@ -204,6 +235,7 @@ def _around(
     tool: str,
     function: Callable[..., Any],
     describe: Callable[..., tuple[str | None, Any]],
+    with_masked: Callable[..., tuple[Any, ...]],
     refused: Callable[[str], Any] = str,
 ) -> Callable[..., Any]:
     async def gated_function(*given: Any) -> Any:
@@ -215,7 +247,18 @@ def _around(
             result = function(*given)
             return await result if isawaitable(result) else result
 
-        return await run.hook.run(awaiting, intent, body, refused)
+        def rewrite(masked: dict[str, Any]) -> None:
+            nonlocal given
+            given = with_masked(masked, *given)
+
+        return await run.hook.run(
+            awaiting,
+            intent,
+            body,
+            refused,
+            rewrite=rewrite,
+            write=lambda output, masked: with_masked_content(output, masked["content"]),
+        )
 
     return gated_function
 
@@ -224,6 +267,18 @@ def _shell_call(request: Any) -> tuple[str, Any]:
     action = request.data.action
     args = action.model_dump() if hasattr(action, "model_dump") else asdict(action)
     return request.data.call_id, args
+
+
+def _masked_shell_call(masked: dict[str, Any], request: Any) -> tuple[Any]:
+    call = copy(request.data)
+    call.action = with_mask(call.action, masked)
+    if hasattr(call, "raw"):  # the provider's item, with the command as it was
+        call.raw = None
+    return (replace(request, data=call),)
+
+
+def _masked_patch(masked: dict[str, Any], operation: Any) -> tuple[Any]:
+    return (replace(operation, **masked),)
 
 
 def _patch(operation: Any) -> tuple[str | None, Any]:

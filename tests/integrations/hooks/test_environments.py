@@ -23,7 +23,7 @@ def run(python, *arguments, **environment):
 
 def test_crewai(kafka, tmp_path):
     folder = ROOT / "tests/integrations/hooks"
-    names = ("contract", "everyday", "crewai")
+    names = ("contract", "everyday", "masks", "crewai")
     files = [path for name in names for path in folder.glob(f"test_{name}.py")]
     done = run(
         CREWAI,
