@@ -48,7 +48,7 @@ class Admission:
             for place in self._held:
                 self._admitted[place] = self._gate.admit(self._events[place], wait=False)
         except Blocked:
-            self._give_back()
+            self.give_back()
             raise
         return [Admitted(event, self._admitted[place]) for place, event in self._events.items()]
 
@@ -78,7 +78,7 @@ class Admission:
             self._notes.add(self._key, {place: self._events[place].id for place in self._held})
             raise HeldTogether(pending)
 
-    def _give_back(self) -> None:
+    def give_back(self) -> None:
         """A call that fails is refunded, and counts as no earlier step."""
         for place in self._admitted:
             if (event := self._events[place]).kind == "tool_call":

@@ -52,8 +52,11 @@ class GateSource:
 
 
 def _files_of(policy: str) -> set[Path]:
-    parts = load_policy(policy).parts()
-    return {Path(policy), *(Path(file) for part in parts if (file := part.problem("").file))}
+    """The policy's own file, those that it includes, and those of its lists."""
+    parts = list(load_policy(policy).parts())
+    files = [policy, *(part.problem("").file for part in parts)]
+    lists = [source.path for part in parts for source in part.lists.values()]
+    return {Path(file) for file in (*files, *lists) if file}
 
 
 def _stamp(path: Path, length: int = 4) -> Stamp:

@@ -7,7 +7,8 @@ from normstream.integrations.coding_agents.tools import BadPayload, Call, Fields
 
 Answer = Fields | None
 # A reply ends an agent's turn: the main agent's goes to the user, a sub-agent's to its parent.
-Stage = Literal["prompt", "call", "result", "reply"]
+# A batch is the end of the calls that a model made together, before it reads their results.
+Stage = Literal["prompt", "call", "result", "batch", "reply"]
 Stages = dict[str, Stage]
 
 
@@ -55,10 +56,9 @@ class Payload(ABC):
             raise BadPayload("the payload's 'tool_input' is missing or is not an object")
         return given
 
-    @property
-    def call_key(self) -> object:
-        """What a call has in common with its result."""
-        return self.fields.get("tool_use_id") or [self.tool, self.input]
+    def call_key(self, given: Fields) -> object:
+        """What a call has in common with its result. `given` is the input that the tool gets."""
+        return self.fields.get("tool_use_id") or [self.tool, given]
 
     @property
     def has_specific_hook(self) -> bool:
@@ -95,8 +95,24 @@ class Payload(ABC):
         """Whether `ask` would put this call to a person."""
         return False
 
-    def ask(self, reason: str) -> Answer:
+    def ask(self, reason: str, rewritten: Fields | None) -> Answer:
         return self.deny(reason)
+
+    @property
+    def can_rewrite_input(self) -> bool:
+        """Whether `with_input` works, and leaves the program's own permissions in force."""
+        return False
+
+    def with_input(self, rewritten: Fields) -> Answer:
+        return self.deny("normstream: this call must be masked, and that can't be done here")
+
+    @property
+    def can_rewrite_output(self) -> bool:
+        return self.stage == "result"
+
+    def with_output(self, shown: str) -> Answer:
+        """Where a result is withheld, the model reads the reason in its place."""
+        return self.deny(shown)
 
     @abstractmethod
     def deny(self, reason: str) -> Answer: ...

@@ -1,19 +1,21 @@
 """The adapter for Claude Code."""
 
+import json
 from typing import Any, ClassVar
 
-from normstream.integrations.claude_results import content_of, replacement
+from normstream.integrations.claude_results import DELEGATING, content_of, replacement
 from normstream.integrations.coding_agents import tools
 from normstream.integrations.coding_agents.programs.base import Answer, Payload, Stages, end_turn
 from normstream.integrations.coding_agents.tools import Call, Fields, Files, text
+from normstream.schemas.event import as_text
 
 _PROMPTING_MODES = ("default", "acceptEdits", "plan")
 _PLANNING = ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList")
 
 
-def permission(decision: str, reason: str) -> Fields:
+def permission(decision: str, reason: str, **others: Any) -> Fields:
     output = {"permissionDecision": decision, "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output}}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output, **others}}
 
 
 def mcp_calls(tool: str, given: Fields) -> list[Call] | None:
@@ -27,8 +29,10 @@ class ClaudeCode(Payload):
     stages: ClassVar[Stages] = {
         "UserPromptSubmit": "prompt",
         "PreToolUse": "call",
+        "PreSkillShellCommand": "call",  # a skill's !`command`, which is no tool call
         "PostToolUse": "result",
         "PostToolUseFailure": "result",
+        "PostToolBatch": "batch",
         "SubagentStop": "reply",
         "Stop": "reply",
     }
@@ -75,6 +79,11 @@ class ClaudeCode(Payload):
     def outcome(self) -> tuple[Any, str | None]:
         if self.event == "PostToolUseFailure":
             return None, text(self.fields, "error", default="") or "failed"
+        if self.tool in ("Write", "Edit") and isinstance(
+            response := self.fields["tool_response"], dict
+        ):
+            # The response holds the whole file as it was, which the model is not shown.
+            return as_text({"filePath": response.get("filePath")}), None
         return content_of(self.tool, self.fields["tool_response"]), None
 
     def prompt(self) -> tuple[str, list[tuple[str, str]]]:
@@ -84,19 +93,56 @@ class ClaudeCode(Payload):
 
     def can_prompt(self, entry_point: str) -> bool:
         mode = self.fields.get("permission_mode", "default")
-        return mode in _PROMPTING_MODES and not entry_point.startswith("sdk")
+        is_attended = mode in _PROMPTING_MODES and not entry_point.startswith("sdk")
+        return is_attended and self.event == "PreToolUse"
 
-    def ask(self, reason: str) -> Answer:
-        return permission("ask", reason)
+    def ask(self, reason: str, rewritten: Fields | None) -> Answer:
+        return permission("ask", reason, **({"updatedInput": rewritten} if rewritten else {}))
+
+    @property
+    def can_rewrite_input(self) -> bool:
+        return self.event == "PreToolUse"
+
+    def with_input(self, rewritten: Fields) -> Answer:
+        return self._specific(updatedInput=rewritten)
+
+    @property
+    def can_rewrite_output(self) -> bool:
+        if self.event != "PostToolUse":
+            return False
+        return self._is_shown_as_json() or self._holding("") is not None
+
+    def with_output(self, shown: str) -> Answer:
+        if self._is_shown_as_json():
+            return self._specific(
+                updatedToolOutput=self.fields["tool_response"] | json.loads(shown)
+            )
+        return self._specific(updatedToolOutput=self._holding(shown))
 
     def deny(self, reason: str) -> Answer:
-        if self.stage == "call":
+        if self.event == "PreToolUse":
             return permission("deny", reason)
-        if self.stage == "prompt":
+        if self.stage in ("prompt", "call"):
             return {"decision": "block", "reason": reason}
-        if self.event == "PostToolUse" and (output := replacement(self.fields, reason)):
-            return self._with_output(output)
+        if self.event == "PostToolUse" and (output := self._holding(reason)):
+            return self._specific(updatedToolOutput=output)
         return end_turn(reason)  # the only other way to keep a result from the model
 
-    def _with_output(self, output: Any) -> Fields:
-        return {"hookSpecificOutput": {"hookEventName": self.event, "updatedToolOutput": output}}
+    def _is_shown_as_json(self) -> bool:
+        """Whether `outcome` gives the policy the whole response, and not just its text."""
+        is_text = self.tool in ("Bash", "Read", *DELEGATING) or self.tool.startswith("mcp__")
+        return not is_text and isinstance(self.fields["tool_response"], dict)
+
+    def _holding(self, shown: str) -> Any:
+        """A response in the tool's own shape that says only this, or None if it can't have one."""
+        response = self.fields.get("tool_response")
+        if self.tool == "Grep":
+            return {"mode": "content", "numFiles": 0, "filenames": [], "content": shown}
+        if self.tool == "WebFetch" and isinstance(response, dict):
+            return response | {"result": shown, "codeText": ""}
+        if self.tool in DELEGATING and isinstance(response, dict) and "content" in response:
+            return response | {"content": [{"type": "text", "text": shown}]}
+        return replacement(self.fields, shown)
+
+    def _specific(self, **output: Any) -> Fields:
+        return {"hookSpecificOutput": {"hookEventName": self.event, **output}}

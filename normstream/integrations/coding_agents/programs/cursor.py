@@ -79,10 +79,9 @@ class Cursor(Payload):
             raise BadPayload("the payload's 'tool_input' is not an object")
         return parsed
 
-    @property
-    def call_key(self) -> object:
+    def call_key(self, given: Fields) -> object:
         """The event for an MCP call has no id."""
-        return [self.tool, self.input] if self.tool.startswith(_MCP) else super().call_key
+        return [self.tool, given] if self.tool.startswith(_MCP) else super().call_key(given)
 
     def known_calls(self, tool: str, given: Fields, files: Files) -> list[Call] | None:
         if tool.startswith(_MCP):
@@ -115,13 +114,17 @@ class Cursor(Payload):
     def reply(self) -> str:
         return text(self.fields, "text", "summary", default="")
 
+    @property
+    def can_rewrite_output(self) -> bool:
+        return self.event == "postToolUse" and self.tool.startswith(_MCP)
+
     def deny(self, reason: str) -> Answer:
         if self.stage == "call":
             for_agent = {} if self.event == "beforeReadFile" else {"agent_message": reason}
             return {"permission": "deny", "user_message": reason, **for_agent}
         if self.stage == "prompt":
             return {"continue": False, "user_message": reason}
-        if self.event == "postToolUse" and self.tool.startswith(_MCP):
+        if self.can_rewrite_output:
             return {"updated_mcp_tool_output": {"content": [{"type": "text", "text": reason}]}}
         # Cursor has no way to withhold anything else.
         return {"additional_context": reason} if self.stage == "result" else {}

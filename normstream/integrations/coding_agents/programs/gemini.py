@@ -110,6 +110,15 @@ class Gemini(Payload):
     def reply(self) -> str:
         return text(self.fields, "prompt_response", default="")
 
+    @property
+    def can_rewrite_input(self) -> bool:
+        return True
+
+    def with_input(self, rewritten: Fields) -> Answer:
+        if self.input.keys() - rewritten.keys():  # it merges, so a masked name would stay
+            return super().with_input(rewritten)
+        return {"hookSpecificOutput": {"hookEventName": self.event, "tool_input": rewritten}}
+
     def deny(self, reason: str) -> Answer:
         return end_turn(reason) if self.stage == "reply" else {"decision": "deny", "reason": reason}
 

@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Any
 
 from normstream.integrations.coding_agents.activation import make_run_folder
-from normstream.integrations.coding_agents.decider import PROBE
+from normstream.integrations.coding_agents.exchange import PROBE
 from normstream.integrations.coding_agents.notes import Notes
 from normstream.integrations.coding_agents.programs import PROGRAMS
 from normstream.integrations.coding_agents.setup.processes import end_group
