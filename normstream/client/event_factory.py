@@ -46,7 +46,7 @@ class EventFactory:
             if scope.conversation is None and self.open_conversations:
                 raise InvalidRecord(_NO_CONVERSATION)
             event = Event(conversation=conversation, **fields)
-            return _priced(event) if "usage" in fields else event
+            return with_price(event) if "usage" in fields else event
         except (ValidationError, InvalidRecord) as error:
             cause = describe(error) if isinstance(error, ValidationError) else str(error)
         if cause.startswith("'args': in "):
@@ -65,7 +65,7 @@ class EventFactory:
         if event.args and b"null" in encode(event.args):
             # A NaN added after validation is logged as null, but would pass every comparison.
             event = replace_unchecked(event, args=to_plain(event.args))
-        event = _priced(event)
+        event = with_price(event)
         if not (self._context or self._tenant or scope.context or scope.tenant):
             return event
         is_other_tenant = bool(event.tenant) and scope.tenant not in (None, event.tenant)
@@ -86,38 +86,49 @@ class EventFactory:
         maskable: bool = False,
     ) -> Decision:
         """Returns if the result may reach the agent."""
-        fields: dict[str, Any] = {
-            "id": derived_id(call.id, "result"),
-            "conversation": call.conversation,
-            "kind": "tool_result",
-            "agent": call.agent,
-            "tool": call.tool,
-            "reply_to": call.id,
-            "usage": usage,
-            "content": content,
-            "maskable": maskable,
-        }
-        if error is not None:
-            named = (
-                error if isinstance(error, str) else f"{type(error).__name__}: {_text_of(error)}"
-            )
-            fields["error"] = _valid_text(named) or "failed"
-        if call.context or call.tenant:
-            fields.update(context=call.context, tenant=call.tenant)
+        result = result_of(call, content, error, usage, maskable=maskable)
         try:
-            result = Event(**fields)
-        except ValidationError:
-            result = Event(**fields | {"content": readable(content)})
-        if type(content) is str and not content.isascii():
-            result = replace_unchecked(result, content=_valid_text(content))
-        try:
-            return await self.requester.admit(_priced(result), max_wait, waiter, ran=True)
+            return await self.requester.admit(result, max_wait, waiter, ran=True)
         except Undecided as undecided:
             undecided.result = content
             raise
 
 
-def _priced(event: Event) -> Event:
+def result_of(
+    call: Event,
+    content: Any,
+    error: BaseException | str | None,
+    usage: Usage | None,
+    *,
+    maskable: bool = False,
+) -> Event:
+    """The event that says how a call ended."""
+    fields: dict[str, Any] = {
+        "id": derived_id(call.id, "result"),
+        "conversation": call.conversation,
+        "kind": "tool_result",
+        "agent": call.agent,
+        "tool": call.tool,
+        "reply_to": call.id,
+        "usage": usage,
+        "content": content,
+        "maskable": maskable,
+    }
+    if error is not None:
+        named = error if isinstance(error, str) else f"{type(error).__name__}: {_text_of(error)}"
+        fields["error"] = _valid_text(named) or "failed"
+    if call.context or call.tenant:
+        fields.update(context=call.context, tenant=call.tenant)
+    try:
+        result = Event(**fields)
+    except ValidationError:
+        result = Event(**fields | {"content": readable(content)})
+    if type(content) is str and not content.isascii():
+        result = replace_unchecked(result, content=_valid_text(content))
+    return with_price(result)
+
+
+def with_price(event: Event) -> Event:
     usage = event.usage
     return replace_unchecked(event, usage=priced(usage)) if usage and "model" in usage else event
 

@@ -22,6 +22,7 @@ from normstream.schemas.errors import InvalidRecord, NormstreamError, suggest
 from normstream.schemas.event import USER, Event, Usage
 from normstream.schemas.records import Run
 from normstream.schemas.wire import describe
+from normstream.streams.http.address import TokenSource
 from normstream.streams.policy_source import PolicySource
 from normstream.streams.target import DEFAULT_PREFIX
 
@@ -30,7 +31,10 @@ logger = logging.getLogger("normstream")
 
 
 class BaseGate:
-    """Embedded when given a policy; with `kafka`, workers decide. Safe across threads and tasks."""
+    """Embedded when given a policy. With `kafka`, workers decide, and with `url`, the service.
+
+    Safe across threads and tasks.
+    """
 
     def __init__(
         self,
@@ -39,6 +43,8 @@ class BaseGate:
         log: str | os.PathLike[str] | LogChoice | None = BESIDE_POLICY,
         kafka: str | None = None,
         prefix: str = DEFAULT_PREFIX,
+        url: str | None = None,
+        token: TokenSource | None = None,
         mode: Literal["enforce", "observe"] = "enforce",
         timeout: float | None = None,
         context: Mapping[str, Any] | None = None,
@@ -50,7 +56,9 @@ class BaseGate:
         if timeout is not None and not (isinstance(timeout, int | float) and 0 <= timeout < inf):
             raise NormstreamError(f"timeout is a number of seconds, not {timeout!r}")
         _check_fields(context=context, tenant=tenant or None)
-        self._host = open_host(policy, log, kafka, prefix, reset_budgets=reset_budgets)
+        self._host = open_host(
+            policy, log, kafka, prefix, url=url, token=token, reset_budgets=reset_budgets
+        )
         flags = flags_of(self._host, kafka, prefix)
         self._requester = Requester(self._host, timeout, observing=mode == "observe", flags=flags)
         self._events = EventFactory(self._requester, context, tenant)

@@ -1,4 +1,4 @@
-"""A host factory: it opens the embedded or Kafka host that a gate's arguments describe."""
+"""A host factory: it opens the embedded, Kafka or HTTP host that a gate's arguments describe."""
 
 import os
 import shlex
@@ -11,6 +11,7 @@ from normstream.streams.embedded.host import EmbeddedHost
 from normstream.streams.embedded.log_path import default_log
 from normstream.streams.embedded.publications import PolicyFile
 from normstream.streams.host import Host
+from normstream.streams.http.address import URL_VARIABLE, ServiceAddress, TokenSource
 from normstream.streams.policy_source import PolicySource, open_policy
 from normstream.streams.target import DEFAULT_PREFIX, Target
 
@@ -28,11 +29,24 @@ def open_host(
     kafka: str | None,
     prefix: str,
     *,
+    url: str | None = None,
+    token: TokenSource | None = None,
     reset_budgets: bool = False,
 ) -> Host:
     named = None if isinstance(log, LogChoice) else log
     if named in ("", ":memory:"):
         raise NormstreamError(f"log={named!r} names no file; log=None keeps everything in memory")
+    is_local = policy is not None or named is not None or kafka is not None
+    if url is None and not is_local:
+        url = os.environ.get(URL_VARIABLE) or None
+    if url is not None or token is not None:
+        if is_local or url is None:
+            raise NormstreamError(
+                "the service holds the policy and the log; pass `url` and `token` alone"
+            )
+        from normstream.streams.http.host import HttpHost
+
+        return HttpHost(ServiceAddress(url, token))
     if kafka is not None:
         if policy is not None or named is not None:
             raise NormstreamError(
@@ -42,7 +56,10 @@ def open_host(
         return Target(kafka=kafka, prefix=prefix).open_host()
     if policy is None:
         if named is None:
-            raise NormstreamError('give a policy, as in Gate("policy.yaml"), or kafka="HOST:PORT"')
+            raise NormstreamError(
+                'give a policy, as in Gate("policy.yaml"), or kafka="HOST:PORT", or the `url` of '
+                f"a service, which may also come from {URL_VARIABLE}"
+            )
         return EmbeddedHost(None, named, handlers=outward_handlers())
     file = PolicyFile(policy) if isinstance(policy, str | os.PathLike) else None
     compiled = open_policy(policy)
@@ -62,8 +79,10 @@ def flags_of(host: Host, kafka: str | None, prefix: str) -> str | None:
     """The command-line options that name this host's log; None if no other process can reach it."""
     if isinstance(host, EmbeddedHost):
         return None if host.path is None else shlex.join(["--log", str(host.path)])
+    if kafka is None:  # a gate on the service isn't told where the log is
+        return "(with the service's --log or --kafka)"
     named = [] if prefix == DEFAULT_PREFIX else ["--prefix", prefix]
-    return shlex.join(["--kafka", kafka or "", *named])
+    return shlex.join(["--kafka", kafka, *named])
 
 
 def outward_handlers() -> dict[str, Any]:

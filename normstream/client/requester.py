@@ -16,7 +16,7 @@ from normstream.schemas.decision import INVALID, POLICY_CHANGED, Decision, Purpo
 from normstream.schemas.errors import InvalidRecord, NormstreamError, Unavailable
 from normstream.schemas.event import Event, content_digest, serialize
 from normstream.schemas.records import AboutEvent, Cancel, Claim, Message, Response, Watch
-from normstream.schemas.wire import encode_record
+from normstream.schemas.wire import cancel_of, encode_record
 from normstream.streams.host import Host, Request
 from normstream.streams.telemetry.tracing import with_current_trace
 
@@ -104,18 +104,25 @@ class Requester:
     ) -> Decision:
         if isinstance(reply, Decision):
             return reply
-        # A result has already happened, so it is never cancelled.
-        cancel = None if event.kind == "tool_result" else _cancel(event)
         try:
-            return await self.reply(reply, waiter, cancel)  # type: ignore[return-value]
+            return await self.reply(reply, waiter, cancel_of(event))  # type: ignore[return-value]
         except Unavailable as error:
             return self.failure(event.id, event.conversation, error)
 
     async def admit(
-        self, event: Event, max_wait: float, waiter: WaitStrategy, *, ran: bool = False
+        self,
+        event: Event,
+        max_wait: float,
+        waiter: WaitStrategy,
+        *,
+        ran: bool = False,
+        submitted: Decision | Request | None = None,
     ) -> Decision:
-        """Raises Blocked unless the event may go ahead. One attempt at a call is admitted."""
-        decision = self.submit(event, "run")
+        """Raises Blocked unless the event may go ahead. One attempt at a call is admitted.
+
+        `submitted` is the host's reply, if the event has been sent already.
+        """
+        decision = self.submit(event, "run") if submitted is None else submitted
         if type(decision) is not Decision:
             decision = await self.decision(event, decision, waiter)
         must_claim = decision.repeat or decision.approval is not None
@@ -145,10 +152,15 @@ class Requester:
         return decision
 
     async def _claim(self, event: Event, digest: str | None, waiter: WaitStrategy) -> Decision:
-        cancel = _cancel(event)
-        claim = Claim(**cancel.model_dump(exclude={"kind"}), digest=digest, maskable=event.maskable)
+        claim = Claim(
+            conversation=event.conversation,
+            event=event.id,
+            tenant=event.tenant,
+            digest=digest,
+            maskable=event.maskable,
+        )
         try:
-            return await self.ask(claim, waiter, cancel)  # type: ignore[return-value]
+            return await self.ask(claim, waiter, cancel_of(claim))  # type: ignore[return-value]
         except Unavailable as error:
             return self.failure(event.id, event.conversation, error)
 
@@ -258,10 +270,6 @@ def log_warnings(event: Event, decision: Decision, log: logging.Logger = logger)
     for finding in decision.findings:
         if finding.action == "warn" and not finding.observed:
             log.warning("%s: %s", _name(event), redacted(finding.reason))
-
-
-def _cancel(event: Event) -> Cancel:
-    return Cancel(conversation=event.conversation, event=event.id, tenant=event.tenant)
 
 
 def _is_outdated(decision: Decision) -> bool:

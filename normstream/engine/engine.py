@@ -10,7 +10,7 @@ from normstream.engine import access, aggregation, commit, control, halts, idemp
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.evaluation import Evaluation
 from normstream.engine.idempotency import for_tenant
-from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output, is_same_attempt
+from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output, covers
 from normstream.engine.limits import ledger
 from normstream.engine.limits.judge_budget import spend
 from normstream.engine.masking import published_unevaluated
@@ -445,6 +445,6 @@ class Engine:
             return
         # A held call may also be cancelled by its latest watcher, who is waiting to run it.
         entitled = [id_record.owner, *(pending.watchers[-1:] if pending.purpose == "run" else ())]
-        if pending.purpose != "observe" and any(is_same_attempt(c, entry.caller) for c in entitled):
+        if pending.purpose != "observe" and any(covers(entry.caller, c) for c in entitled):
             self._resume(key, pending, idempotency.CANCELLED)
             idempotency.void(state, key, id_record, entry.caller)

@@ -2,7 +2,7 @@
 
 from normstream.engine import access, commit
 from normstream.engine.halts import find_halt
-from normstream.engine.io import LogEntry, is_same_attempt
+from normstream.engine.io import LogEntry, covers
 from normstream.engine.masking import for_caller
 from normstream.engine.pending.queue import new_pending_event
 from normstream.engine.state import quotas, tenants
@@ -62,7 +62,7 @@ def is_void(entry: LogEntry, event: Event, id_record: IdempotencyRecord, digest:
     """A cancelled event had no effect, so another caller may submit it as new."""
     return (
         id_record.verdict == "cancelled"
-        and not is_same_attempt(id_record.owner, entry.caller)
+        and not covers(id_record.owner, entry.caller)
         and is_same(event, id_record, digest)
     )
 
@@ -196,7 +196,7 @@ def cancel(state: State, entry: LogEntry, request: Cancel) -> None:
                 return
             quotas.add_entries(state, id_record.holders, 1)
         void(state, key, id_record, entry.caller)
-    elif is_same_attempt(id_record.owner, entry.caller) and id_record.verdict == "allow":
+    elif covers(entry.caller, id_record.owner) and id_record.verdict == "allow":
         commit.refund(state, id_record, conversation, request.event)
         void(state, key, id_record, entry.caller)
 

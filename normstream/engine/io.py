@@ -39,10 +39,11 @@ def with_attempt(caller: str, attempt: str | None) -> str:
     return caller if attempt is None else f"{caller}#{attempt}"
 
 
-def is_same_attempt(caller: str | None, other: str | None) -> bool:
-    """Requests of one attempt may cancel each other, whichever process appended them."""
-    attempt = (caller or "").partition("#")[2]
-    return caller == other or (bool(attempt) and attempt == (other or "").partition("#")[2])
+def covers(canceller: str | None, caller: str | None) -> bool:
+    """Whether a cancel is in this caller's name. One that names an attempt covers its parts."""
+    attempt = (canceller or "").partition("#")[2]
+    its_own = (caller or "").partition("#")[2]
+    return canceller == caller or (bool(attempt) and f"{its_own}#".startswith(f"{attempt}#"))
 
 
 class DecisionOutput(Struct, gc=False):

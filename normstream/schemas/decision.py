@@ -18,6 +18,7 @@ Purpose = Literal["check", "run", "observe"]
 STRENGTH: dict[Action, int] = {action: rank for rank, action in enumerate(get_args(Action))}
 INVALID = "invalid-event"  # the rule reported for a record that is not a valid event
 HALTED = "halted"  # the rule reported for an event that a halt stops
+FORBIDDEN = "forbidden"  # for a record that its sender's token does not cover
 POLICY_CHANGED = "policy-changed"  # refuses a claim until the call is submitted again
 STOPPING: frozenset[Action] = frozenset({"approve", "block", "halt"})
 MASKABLE_FIELDS = ("args", "content", "error")

@@ -15,6 +15,10 @@ class InvalidRecord(NormstreamError, ValueError):
     """Bytes or values that are not an event, or an event past a limit."""
 
 
+class TooLarge(InvalidRecord):
+    """A record past the limit on its size."""
+
+
 class Unavailable(NormstreamError):
     """The log cannot be reached or written, or nobody is deciding."""
 

@@ -22,7 +22,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from normstream.schemas.error_messages import reworded
-from normstream.schemas.errors import InvalidRecord
+from normstream.schemas.errors import InvalidRecord, TooLarge
 from normstream.schemas.json_values import digest, digest_of, encode, to_plain
 
 Kind = Literal["message", "tool_call", "tool_result"]
@@ -30,6 +30,7 @@ KINDS: tuple[Kind, ...] = ("message", "tool_call", "tool_result")
 USER = "user"
 DEFAULT_CONVERSATION = "default"  # of the events for which a gate was told none
 MAX_EVENT_BYTES = 1_000_000
+_CUT_MARK = re.compile(r" \[cut by normstream: [\d,]+ characters in all\]\Z")
 _MASKABLE = b',"maskable":true}'
 IDENTITY = "The sender's verified claims. The service fills them in, and no caller may."
 
@@ -176,7 +177,7 @@ def serialize(event: Event) -> tuple[Event, bytes]:
         event = _cut(event)
         data = _encode(event)
     if len(data) > MAX_EVENT_BYTES:
-        raise InvalidRecord(too_large(len(data)))
+        raise TooLarge(too_large(len(data)))
     return event, data
 
 
@@ -227,7 +228,9 @@ def _shorten(text: str, max_bytes: int) -> str:
     """The start of `text` and a mark, within `max_bytes` bytes of JSON."""
     if len(encode(text)) <= max_bytes:
         return text
-    mark = f" [cut by normstream: {len(text):,} characters in all]"
+    # A result that a gate has cut is cut again when the service adds its sender's identity.
+    earlier = _CUT_MARK.search(text[-60:])
+    mark = earlier[0] if earlier else f" [cut by normstream: {len(text):,} characters in all]"
     max_bytes = max(max_bytes - len(mark), 2)
     head = text[:max_bytes]
     while (size := len(encode(head))) > max_bytes:

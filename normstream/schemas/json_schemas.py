@@ -64,7 +64,7 @@ class _Portable(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> Schema:
         described = super().model_schema(schema)
         # A tag has a default in Python, but on the wire it is what tells records apart.
-        tags = [name for name, field in described["properties"].items() if "const" in field]
+        tags = [name for name, field in described.get("properties", {}).items() if "const" in field]
         described["required"] = sorted({*tags, *described.get("required", [])})
         if schema["cls"] is Event:
             described["if"] = {"properties": {"kind": {"const": "tool_call"}}}
@@ -81,9 +81,15 @@ def wire_schema(name: str) -> Schema:
 
 def shared_schemas(template: str) -> tuple[dict[str, Schema], dict[str, Schema]]:
     """Each of WIRE, and the definitions that they refer to by `template`."""
+    schemas, shared = schemas_of([each.model for each in WIRE.values()], template)
+    return {name: schemas[each.model] for name, each in WIRE.items()}, shared
+
+
+def schemas_of(models: list[Any], template: str) -> tuple[dict[Any, Schema], dict[str, Schema]]:
+    """The same for any models."""
     schemas, shared = TypeAdapter.json_schemas(
-        [(name, "validation", TypeAdapter(each.model)) for name, each in WIRE.items()],
+        [(model, "validation", TypeAdapter(model)) for model in models],
         ref_template=template,
         schema_generator=_Portable,
     )
-    return {name: schemas[name, "validation"] for name in WIRE}, shared["$defs"]
+    return {model: schemas[model, "validation"] for model in models}, shared["$defs"]

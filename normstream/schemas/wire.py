@@ -16,7 +16,7 @@ from normstream.schemas.event import (
     too_large,
 )
 from normstream.schemas.json_values import encode_sorted
-from normstream.schemas.records import Message, Record
+from normstream.schemas.records import Cancel, Claim, Message, Record
 
 # Only a policy, or a result that has yet to be truncated, can be longer than an event.
 MAX_RECORD_BYTES = 64 * MAX_EVENT_BYTES
@@ -36,6 +36,15 @@ def read_record(data: bytes, fallback_id: str) -> tuple[Record, bytes]:
     """Like `read_event`, for anything that a log may hold."""
     record: Record = _parse(_records().validator, data)
     return _with_id_and_bytes(record, fallback_id) if isinstance(record, Event) else (record, data)
+
+
+def cancel_of(record: Record) -> Cancel | None:
+    """What to send on giving up. A result has already happened, so it is never cancelled."""
+    if isinstance(record, Claim):
+        return Cancel(conversation=record.conversation, event=record.event, tenant=record.tenant)
+    if isinstance(record, Event) and record.kind != "tool_result":
+        return Cancel(conversation=record.conversation, event=record.id, tenant=record.tenant)
+    return None
 
 
 def describe(error: ValidationError) -> str:

@@ -1,4 +1,4 @@
-"""Every test here runs twice: on an embedded log, and on Kafka with real workers."""
+"""Every test here runs on each host: an embedded log, Kafka with real workers, and the service."""
 
 import threading
 import time
@@ -10,28 +10,37 @@ import pytest
 from normstream import Event, Gate, Operator
 from tests.support.cluster import Workers
 from tests.support.processes import run_normstream
+from tests.support.service import ServiceProcess, new_token
 
 POLICY = Path(__file__).with_name("policy.yaml")
 
 
 class Deployment:
-    def __init__(self, key=None, **where):
+    def __init__(self, key=None, service=None, **where):
+        self.service = service  # the URL and token, if gates go through the service
         self.where, self.key = where, key
         self.flags = [word for name, value in where.items() for word in (f"--{name}", value)]
 
     def gate(self, kind=Gate, **options):
-        return kind(**self.where, **options)
+        return kind(**(self.service or self.where), **options)
 
     def cli(self, *words):
         return run_normstream(*words, *self.flags, env={"NORMSTREAM_KEY": self.key})
 
 
-@pytest.fixture(scope="package", params=["embedded", "kafka"])
+@pytest.fixture(scope="package", params=["embedded", "kafka", "service"])
 def deployment(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     if request.param == "embedded":
         Gate(POLICY, log=folder / "log.db").close()
         yield Deployment(log=str(folder / "log.db"))
+        return
+    if request.param == "service":
+        log = str(folder / "log.db")
+        with ServiceProcess(POLICY, "--log", log) as service:
+            yield Deployment(
+                service={"url": service.url, "token": new_token({"log": log})}, log=log
+            )
         return
     kafka, prefix = request.getfixturevalue("kafka"), f"contract-{uuid.uuid4().hex}"
     with Workers(kafka, prefix, POLICY, count=2, session=10) as workers:

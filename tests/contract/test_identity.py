@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from normstream import Blocked, Decisions, Event, Executor
+from normstream import Blocked, Decisions, Event, Executor, Gate
 from normstream.client.requester import Requester, blocking, run_sync
 from normstream.schemas.records import Cancel, Claim, Probe, Watch
 from normstream.schemas.wire import encode_record
@@ -20,6 +20,13 @@ from tests.support.consuming import take
 @pytest.fixture(scope="module")
 def host(deployment):
     with closing(Target(**deployment.where).open_host(deployment.key)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def gate(deployment):
+    """On the log itself, since a gate on the service always has an identity."""
+    with Gate(**deployment.where) as opened:
         yield opened
 
 

@@ -10,7 +10,7 @@ from normstream.schemas.json_schemas import WIRE, wire_schema
 
 @click.group()
 def command() -> None:
-    """Print a JSON Schema, or the AsyncAPI description of the topics."""
+    """Print a JSON Schema, or a description of the topics or of the service."""
 
 
 @command.command()
@@ -28,6 +28,14 @@ def asyncapi(prefix: str) -> None:
     from normstream.integrations.asyncapi import describe_topics
 
     _show(describe_topics(prefix))
+
+
+@command.command()
+def openapi() -> None:
+    """The decision service's paths, in OpenAPI 3.1."""
+    from normstream.service.openapi import describe_service
+
+    _show(describe_service())
 
 
 def _show(document: object) -> None:

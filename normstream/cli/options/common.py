@@ -21,7 +21,7 @@ def setting(flag: str, **details: Any) -> Callable[[F], F]:
 
 kafka_option = setting("--kafka", metavar="HOST:PORT", help="Brokers.")
 prefix_option = setting("--prefix", default=DEFAULT_PREFIX, help="The start of every topic's name.")
-_log_option = setting(
+log_option = setting(
     "--log",
     type=click.Path(dir_okay=False, path_type=Path),
     help=f"An embedded log. By default, the one in ./{LOG_FOLDER}.",
@@ -33,14 +33,19 @@ def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def with_target(log: Path | None, kafka: str | None, prefix: str, **others: Any) -> Any:
-        # A flag on the command line overrides the other kind of log in the environment.
-        if log and kafka and was_typed("log") != was_typed("kafka"):
-            log, kafka = (log, None) if was_typed("log") else (None, kafka)
+        log, kafka = one_kind_of_log(log, kafka)
         if log is None and kafka is None:
-            log = _only_log_here()
+            log = only_log_here()
         return command(target=Target(log, kafka, prefix), **others)
 
-    return _log_option(kafka_option(prefix_option(with_target)))
+    return log_option(kafka_option(prefix_option(with_target)))
+
+
+def one_kind_of_log(log: Path | None, kafka: str | None) -> tuple[Path | None, str | None]:
+    """A flag on the command line overrides the other kind of log in the environment."""
+    if log and kafka and was_typed("log") != was_typed("kafka"):
+        return (log, None) if was_typed("log") else (None, kafka)
+    return log, kafka
 
 
 def was_typed(name: str) -> bool:
@@ -48,7 +53,7 @@ def was_typed(name: str) -> bool:
     return source is click.core.ParameterSource.COMMANDLINE
 
 
-def _only_log_here() -> Path:
+def only_log_here() -> Path:
     found = logs_of(Path())
     if len(found) != 1:
         here = (

@@ -1,0 +1,1 @@
+"""The decision service: a gate's calls as JSON over HTTP."""
