@@ -15,7 +15,6 @@ class Metrics(Collector):
     """One thread counts, and any may collect."""
 
     def __init__(self) -> None:
-        self.verdicts = dict.fromkeys(("allow", "block", "pending"), 0)
         self._requests: defaultdict[tuple[bytes, int], int] = defaultdict(int)
         # For each path: a count for each bucket, one for what is slower, and the sum.
         self._seconds: defaultdict[bytes, list[float]] = defaultdict(
@@ -36,11 +35,6 @@ class Metrics(Collector):
         )
         for (path, status), count in self._requests.copy().items():
             requests.add_metric([path.decode(), str(status)], count)
-        decisions = CounterMetricFamily(
-            "normstream_service_decisions", "Decisions given to callers.", labels=["verdict"]
-        )
-        for verdict, count in self.verdicts.items():
-            decisions.add_metric([verdict], count)
         seconds = HistogramMetricFamily(
             "normstream_service_request_seconds",
             "From a request's first byte to its response.",
@@ -49,4 +43,4 @@ class Metrics(Collector):
         for path, (*counts, total) in self._seconds.copy().items():
             buckets = zip([*map(str, _BOUNDS), "+Inf"], accumulate(counts), strict=True)
             seconds.add_metric([path.decode()], list(buckets), total)
-        yield from (requests, decisions, seconds)
+        yield from (requests, seconds)

@@ -16,12 +16,14 @@ from normstream.schemas.records import Probe
 from normstream.service.application import Service
 from normstream.service.http_server import REQUEST_SECONDS, HttpServer
 from normstream.service.quotas import Quotas
+from normstream.streams.embedded.host import EmbeddedHost
 from normstream.streams.host import Host
 from normstream.streams.identity.authenticator import Authenticator
 from normstream.streams.identity.jwt_settings import JwtSettings
 from normstream.streams.loop_thread import new_loop
 from normstream.streams.target import Target
 from normstream.streams.telemetry.http_server import Monitor
+from normstream.streams.telemetry.policy_metrics import PolicyMetrics
 
 DRAIN_SECONDS = 20.0  # longer than a reply from a worker may take
 _SWEEP_SECONDS = 0.5
@@ -70,6 +72,8 @@ async def listening(
     async with Authenticator(target, settings.jwt) as authenticator:
         service = Service(host, authenticator, quotas, flags_of(host, target.kafka, target.prefix))
         monitor.registry.register(service.metrics)
+        if isinstance(host, EmbeddedHost):  # on Kafka, the workers export these
+            PolicyMetrics.watch(monitor.registry, host)
         server, health = HttpServer(service, _connection_limit()), _Health(host)
         try:
             listener = await asyncio.get_running_loop().create_server(

@@ -115,7 +115,6 @@ class Session:
 
     def plain(self, decision: Decision) -> dict[str, object]:
         """The decision as this holder may see it."""
-        self.service.metrics.verdicts[decision.verdict] += 1
         return self.holder.view(decision).plain()
 
     def tell(self, decision: Decision) -> None:
