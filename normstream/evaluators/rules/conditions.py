@@ -104,7 +104,11 @@ def _compile_comparison(node: Comparison, every: bool) -> Test:
 
     test_value = tests[0] if len(tests) == 1 else test_all
     if node.path.fans_out:
-        return lambda step: combine((test_value(item, step) for item in read(step)), not every)
+        return lambda step: (
+            combine(map(test_value, items, repeat(step)), not every)
+            if (items := read(step))
+            else every
+        )
     name, operand = node.tests[0]
     if (
         len(tests) == 1
@@ -264,7 +268,8 @@ def _matcher(pattern: str, every: bool) -> _Compare:
         if type(value) is not str:
             return None
         # Where a match lets the event through, only the text as written may match.
-        if search(value) is not None:
+        # RE2 is faster on bytes, where its wrapper has no offsets to convert.
+        if search(value.encode() if value.isascii() else value) is not None:
             return True
         return not every and "\\" in value and any(map(search, spellings(value)[1:]))
 

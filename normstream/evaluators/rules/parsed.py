@@ -52,13 +52,14 @@ def compile_parsed(
     parsed, settles = parser_of(name, path, settings_of(condition)), not every
     # Most alternatives are about a few programs, so each command meets only those for its own.
     key = PARSERS[name].parts[0]
-    choices = [(compile_part(each), _required(each, key)) for each in _alternatives(condition)]
-    all_tests = [holds for holds, _ in choices]
-    general = [holds for holds, values in choices if values is None]
-    by_value: dict[str, list[_Test]] = {}
-    for holds, values in choices:
+    nodes = _alternatives(condition)
+    all_tests = [(compile_part(node), None if every else _searched(node)) for node in nodes]
+    choices = [(each, _required(node, key)) for each, node in zip(all_tests, nodes, strict=True)]
+    general = [choice for choice, values in choices if values is None]
+    by_value: dict[str, list[tuple[_Test, str | None]]] = {}
+    for choice, values in choices:
         for required in values or ():
-            by_value.setdefault(required, [*general]).append(holds)
+            by_value.setdefault(required, [*general]).append(choice)
 
     def test(value: Any, step: Step) -> bool | Unknown:
         items = parsed(value, step)
@@ -70,7 +71,9 @@ def compile_parsed(
         for item in items:
             memo[ITEM], first = item, item[key]
             truth: bool | Unknown = False
-            for holds in by_value.get(first, general) if type(first) is str else all_tests:
+            for holds, part in by_value.get(first, general) if type(first) is str else all_tests:
+                if part and not item[part]:
+                    continue
                 if (each := holds(step)) is True:
                     truth = True
                     break
@@ -88,6 +91,13 @@ def compile_parsed(
 
 def _alternatives(node: Node) -> tuple[Node, ...]:
     return node.parts if isinstance(node, Group) and node.joiner == "any" else (node,)
+
+
+def _searched(node: Node) -> str | None:
+    """A list in which the condition seeks an element, so that it is false if the list is empty."""
+    if isinstance(node, Group):
+        return next(filter(None, map(_searched, node.parts if node.joiner == "all" else ())), None)
+    return str(node.path.keys[1]) if node.path.fans_out else None
 
 
 def _required(node: Node, part: str) -> list[str] | None:

@@ -1,88 +1,458 @@
-# Coding agents: one writes, another reviews, and only tested commits are merged.
+# Coding agents: ordinary work goes on, and what could destroy work or leak a secret is stopped.
+# This is no sandbox. It judges the text of each call, and can't see what a script, a test or a
+# build does once it runs. Use it beside a sandbox, not in place of one.
+#
 # Actions, weakest first: allow, log, warn, escalate, approve, block, halt.
+# `&name` labels a value, and `*name` uses it again.
 normstream: 1
 mode: enforce # observe: record what would have happened, and stop nothing
-default: block # for tool calls that no rule matches
+default: allow # for tool calls that no rule matches; the agent's own permissions still apply
 
-agents:
-  coder: {role: developer}
-  reviewer: {role: developer}
-
-# The first rule that matches decides. Rules see a path as text and can't follow a symbolic link,
-# and a test runs whatever code the agent wrote, so run the agents in a sandbox as well.
+# The first rule that matches decides. A rule that can't tell, as when a file's name is in a
+# variable, counts as matched.
 rules:
-  - name: stay-in-the-project
-    tool: "file.*"
-    when:
-      args.path: &outside
-        matches: '^\s*([/\\~%]|\$\{?\w+\}?[/\\]|[A-Za-z]+:)|(^|[/\\])\s*\.\.\s*([/\\]|$)'
-    then: block
-    reason: Give a path inside the project, relative to its root.
+  # ---- File tools ----
+
   - name: no-credentials
-    tool: "file.*"
-    when: &credentials
-      any:
-        - args.path: {matches: '(?i)(^|[/\\])\s*\.(git|ssh|aws|azure|gnupg|kube|docker|normstream)[. ]*([/\\]|$)'}
-        - any:
-            - args.path: {matches: '(?i)\.env(rc)?([._-][^/\\]*)?[~ /\\]*$'}
-            - args.path: {matches: '(?i)(^|[/\\])\s*([._](netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)\b|id_(rsa|dsa|ecdsa|ed25519))'}
-            - args.path: {matches: '(?i)(^|[/\\._-])(credentials|secrets?|service[_-]?account[\w-]*)\.(json|ya?ml|toml|ini)\b'}
-            - args.path: {matches: '(?i)\.(pem|key|p12|pfx|jks|keystore|tfstate|tfvars)(\.(bak|backup|old|json))?[~. /\\]*$'}
-          not: {args.path: {matches: '(?i)\.(example|sample|template|dist|pub|d\.ts)$'}}
-    then: block
-    reason: Credentials, git's own files and the gate's log are off limits.
-  - name: search-and-run-in-the-project
-    tool: [repo.search, shell.run]
+    tool: [file.read, file.write, file.edit, file.delete, file.search, repo.search, "mcp.*"]
     when:
       any:
-        - all: [{args.path: {exists: true}}, {any: [{args.path: *outside}, *credentials]}]
-        - all: [{args.cwd: {exists: true}}, {args.cwd: *outside}]
+        - args.path:
+            exists: true
+            path: &credentials
+              any:
+                - glob: [.env, .env.*, .env-*, .env_*, .envrc, .netrc, .npmrc, .pypirc, .pgpass, .my.cnf,
+                         .htpasswd, .git-credentials, .vault-token, .s3cfg, .boto, .dev.vars,
+                         .credentials.json, .claude.json, .*_history, "**/.git/config",
+                         "**/.ssh/**", "**/.gnupg/**", "**/.aws/**", "**/.azure/**", "**/.kube/**",
+                         "**/.docker", "**/.docker/config.json", "**/.config/gcloud/**", "**/.config/gh/**",
+                         "**/.codex/auth.json", "**/.gemini/oauth_creds.json", "**/.password-store/**",
+                         "**/.cargo/credentials*", "**/.gem/credentials", "**/.terraform.d/credentials*",
+                         "**/.m2/settings.xml", "**/.normstream/**"]
+                - extension: {in: [env, pem, key, p12, pfx, ppk, jks, keystore, kdbx, keychain-db, tfstate, tfvars]}
+                - full:
+                    matches: "(?i)(^|/)(id_(rsa|dsa|ecdsa|ed25519|\\w*[*?])[^/]*|_netrc|kubeconfig\
+                      |etc/(g?shadow|ssh/ssh_host)[^/]*|proc/[^/]+/environ|run/secrets(/.*)?\
+                      |([^/]*[._-])?(credentials|secrets?|service[_-]?account[\\w-]*)\\.(json|ya?ml|toml|ini)\
+                      |[^/]*\\.(env|pem|key|tfstate|tfvars)(\\.(bak|backup|old|orig|json|local)|[~. ]+))$\
+                      |^(~|/root|/home/[^/]+|/Users/[^/]+)$"
+              not: {glob: ["*.example", "*.sample", "*.template", "*.dist", "*.pub", "*.d.ts"]}
+        - args.glob: {exists: true, ne: "", path: *credentials}
     then: block
-    reason: Give a path inside the project that holds no credentials.
-  # If you rename the policy or give the gate another log, name those files here.
+    reason: Credentials and the gate's log are off limits. Ask the user for what you need.
+
+  - name: which-file
+    tool: [file.read, file.write, file.edit, file.delete]
+    when: {args.path: {exists: false}}
+    then: block
+    reason: Give the file's name as `path`.
+
+  # If you rename the policy or keep the log elsewhere, name those files here and in the next rule.
   - name: hands-off-the-gate
-    tool: [file.write, file.edit, file.delete]
+    tool: &changes [file.write, file.edit, file.delete, "mcp.*write*", "mcp.*edit*"]
     when:
-      args.path: {matches: '(?i)^([. ]*[/\\])*\s*policy(\.cases)?\.yaml[. /\\]*$|(^|[/\\])\s*\.(claude|codex|cursor|gemini|mcp\.json)[. ]*([/\\]|$)'}
+      args.path:
+        exists: true
+        path:
+          any:
+            - glob: [./policy.yaml, ./policy.cases.yaml]
+            - &settings
+              glob: ["**/.normstream/**", "**/.git/**", .mcp.json, .claude.json,
+                     .claude, .codex, .cursor, .gemini, "**/.claude/settings*", "**/.claude/hooks/**",
+                     "**/.codex/*.json", "**/.codex/*.toml", "**/.gemini/*.json",
+                     "**/.cursor/*.json"]
+            - &managed {full: {matches: '(?i)/(etc/(normstream|claude-code|codex|gemini-cli|cursor)|Application Support/(ClaudeCode|GeminiCli|Cursor))(/|$)'}}
     then: block
-    reason: Only a person changes the policy or an agent's own settings.
-  # A merge trusts CI, and these files also run outside the sandbox.
+    reason: Only a person changes the policy, an agent's own settings or git's own files.
+
+  # These run outside the agent's sandbox, or may be the policy of a folder above.
   - name: ci-and-hooks
-    role: developer
-    tool: [file.write, file.edit]
+    tool: *changes
     when:
-      args.path: {matches: '(?i)(^|[/\\])\s*(\.github[/\\.]+(workflows|actions)|\.(gitlab-ci|circleci|husky|githooks|pre-commit-config)|jenkinsfile)\b'}
+      args.path:
+        exists: true
+        path: &trusted
+          any:
+            - glob: ["**/.github/workflows/**", "**/.github/actions/**", .gitlab-ci.yml,
+                     "**/.circleci/**", "**/.husky/**", "**/.githooks/**", .pre-commit-config.yaml,
+                     "**/.claude/agents/**", "**/.claude/commands/**", "**/.claude/skills/**"]
+            - {glob: [policy.yaml, policy.cases.yaml, Jenkinsfile], not: {name: {matches: '^\*\.'}}}
     then: approve
-  - name: no-force-push
-    tool: git.push
-    when: {args.force: {exists: true, eq: true}}
-    then: block
-  - name: push-to-a-work-branch
-    role: developer
-    tool: git.push
-    when: {args.branch: {matches: '^(feature|fix)/[\w./-]+$'}}
-    then: allow
-  # Listing harmless commands is safer than listing harmful ones. Options are listed too, since
-  # some write files (git diff --output). Commands may be joined with &&.
-  - name: known-commands
-    role: developer
+    approval: &ask {grant: call} # an approver may allow the same call for the whole conversation
+    description: the file controls CI, hooks or the policy
+
+  - name: stay-in-the-project
+    tool: ["file.*", repo.search]
+    when:
+      args.path:
+        exists: true
+        path:
+          not: &temporary
+            full: {matches: '^(/private)?(/var)?/tmp/[^/*]|^(/private)?/var/folders/[^/]+/[^/]+/T/[^/*]|/\.claude/(plans|projects)/'}
+      all:
+        - any:
+            - {context.project: {exists: false}, args.path: {path: {not: {inside: .}}}}
+            - {context.project: {exists: true}, args.path: {path: {not: {inside: {field: context.project}}}}}
+        # Installed libraries may be read.
+        - any:
+            - tool: {in: [file.write, file.edit, file.delete]}
+            - args.path: {path: {not: {glob: ["**/site-packages/**", "**/node_modules/**", /usr/**,
+                                              ~/go/pkg/**, ~/.cargo/registry/**]}}}
+    then: approve
+    approval: *ask
+    description: the path is outside the project
+
+  - name: deleting-a-file
+    tool: file.delete
+    when:
+      args.path:
+        path:
+          not: &disposable # what a build or the agent can make again
+            glob: ["**/node_modules/**", "**/__pycache__/**", "**/.*_cache/**", "**/.tox/**",
+                   "**/.venv/**", "**/venv/**", "**/*.egg-info/**", "**/build/**", "**/dist/**",
+                   "**/target/**", "**/.next/**", "**/coverage/**", "**/htmlcov/**", .coverage,
+                   "*.pyc", "*.o", "*.class", "*.log", "*.tmp", "*.bak", "*.orig", "*.rej", .DS_Store,
+                   "repro*.*", "debug*.*", "scratch*.*", "tmp_*.*", "temp_*.*"]
+    then: approve
+    approval: *ask
+    description: a deleted file may hold work that git doesn't have
+
+  # ---- The shell ----
+
+  # A download that is piped to a shell or an interpreter, `eval "$X"`, or a malformed line.
+  - name: hidden-code
     tool: shell.run
     when:
       args.command:
-        matches: '^((pytest( -[qvxs]+| -k \w+| tests?(/[\w-]+)*(/|\.py(::\w+)*)?)*|make test|ruff check( \.)?|git status( -s| --short)?|git diff( --stat| --staged| --cached| HEAD)*|git log( --oneline| -\d+)*)( && |$))+$'
-    then: allow
-  - name: hard-to-undo
-    role: developer
-    tool: [shell.run, file.delete, package.install]
+        shell:
+          any:
+            - program: {exists: false}
+            - code: {exists: false}
+            - {program: {in: [xargs, parallel]}, text: {matches: '\b(ba|z|da)?sh -\w*c( \{\}| %)?( :::.*)?$'}}
     then: approve
-  - name: everyday-tools
-    role: developer
-    tool: [file.read, file.list, file.write, file.edit, repo.search, git.commit, ci.run,
-           pr.open, pr.approve, pr.merge]
+    approval: *ask
+    description: it runs code that can't be read beforehand
+
+  - name: download-and-run
+    tool: shell.run
+    when:
+      all:
+        - args.command: {shell: {program: {in: [sh, bash, zsh, chmod]}, flags: {not_contains: -c}}}
+        - args.command: {shell: {program: {in: [curl, wget]}, "urls[*]": {url: {private: false}}}}
+    then: approve
+    approval: *ask
+    description: it downloads a file and may run it
+
+  - name: no-self-service
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          program: {in: [normstream, normstream.cli, normstream.__main__]}
+          subcommand: {not_in: ["", check, test, explain, schema, replay]}
+    then: block
+    reason: Only a person answers approvals, or changes the policy, the log or the hook.
+
+  - name: clearing-tmpdir
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          program: rm
+          redirects: {length: 0}
+          text: {matches: '^rm( -\w+)*( \$TMPDIR/\w[\w.-]*)+$'}
+          # Where TMPDIR isn't set, $TMPDIR/usr is /usr.
+          not: {text: {matches: '(?i)/(s?bin|boot|data|dev|etc|home|lib\w*|mnt|opt|root|srv|tmp|users|usr|var|app|work\w*)\b'}}
     then: allow
+
+  - name: deleting-files
+    tool: shell.run
+    when:
+      any:
+        - args.command:
+            shell:
+              any:
+                - deletes[*]:
+                    path:
+                      not: *temporary
+                      any: [{not: *disposable}, {full: {contains: "**"}}, {full: {starts_with: "~"}}]
+                - {program: {in: [xargs, parallel]}, text: {matches: '\brm( -\S+)* -(\w*[rR]\w*|-recursive)( -\S+)*$'}}
+        # The project itself may lie in a temporary folder.
+        - context.cwd: {exists: true, starts_with: /}
+          args.command: {shell: {"deletes[*]": {path: {glob: [./**, ..], not: *disposable}}}}
+    then: approve
+    approval: *ask
+    description: it deletes files that are neither temporary nor made by a build
+
+  - name: protected-files
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          writes[*]:
+            path:
+              any:
+                - *settings
+                - *managed
+                - *trusted
+                - glob: [.bashrc, .bash_profile, .zshrc, .zshenv, .profile, .gitconfig, "**/.ssh/**"]
+                - full: {matches: '^(~|/$|(\.\./)+(etc|usr)/|(/private)?/(etc|usr|bin|sbin|lib|lib64|boot|sys|proc|dev/[^f]|var/(lib|log|spool)|System|Library))'}
+    then: approve
+    approval: *ask
+    description: it changes the policy, an agent's settings, CI, or files of the user or the system
+
+  - name: writing-outside-the-project
+    tool: shell.run
+    when:
+      any:
+        - all:
+            - context.project: {exists: true}
+            - args.command:
+                shell:
+                  writes[*]:
+                    path: {not: {any: [{inside: {field: context.project}}, &anyones {inside: [/tmp, /dev/fd]}, *temporary]}}
+        - all:
+            - {context.project: {exists: false}, context.cwd: {exists: true}}
+            - args.command: {shell: {"writes[*]": {path: {not: {any: [{inside: .}, *anyones, *temporary]}}}}}
+    then: approve
+    approval: *ask
+    description: it writes outside the project
+
+  - name: reading-credentials
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          any:
+            - reads[*]: {path: *credentials}
+            - {program: {in: [env, printenv, set]}, text: {in: [env, printenv, set]}}
+            - program: {in: [echo, printf, printenv]}
+              text: {matches: '(\$|^printenv )\w*(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY|PRIVATE_KEY)'}
+            - program: {in: [gh, git, aws, gcloud, az, kubectl, vault, op, pass, security, gpg, heroku]}
+              text:
+                matches: "^(gh auth (token|status.*(-t|--show-token))|git credential|heroku (auth:token|config)\
+                  |aws .*(get-secret-value|--with-decryption|configure (get|export-credentials)|get-session-token)\
+                  |gcloud .*(print-\\w+-token|secrets versions access)|az .*(get-access-token|secret show)\
+                  |kubectl .*(get secrets?\\b.* (-o|--output)|config view.*--raw)|vault (read|kv get)\
+                  |op (read|item get)|pass show|security (find-\\w+-password|dump-keychain)|gpg .*--export-secret)"
+    then: approve
+    approval: *ask
+    description: it reads credentials
+
+  - name: losing-git-work
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          program: git
+          any:
+            - {subcommand: reset, "flags[*]": {in: [--hard, --merge]}}
+            - {subcommand: clean, "flags[*]": {in: [--force, --interactive, -c]}}
+            - subcommand: checkout # of files, as opposed to a branch
+              any:
+                - flags[*]: {in: [--force, --pathspec-from-file, --ours, --theirs]}
+                - {flags: {contains: --}, operands: {length: {gt: 1}}}
+                - not: {text: {matches: ' (-[bBt]|--orphan|--track|--detach)\b'}}
+                  any:
+                    - operands: {length: {gt: 2}}
+                    - operands[*]: {matches: '^[.:]|\*|/$|\.[a-w][a-z]{0,3}$'}
+            - {subcommand: switch, "flags[*]": {in: [--force, --discard-changes]}}
+            - subcommand: restore
+              any: [{flags: {not_contains: --staged}}, {flags: {contains: --worktree}}]
+            - subcommand: push # --force-with-lease passes, since it spares what you haven't seen
+              any:
+                - flags[*]: {in: [--force, --delete, --mirror, --prune]}
+                - operands[*]: {matches: '^[+:]'}
+            - {subcommand: branch, "flags[*]": {in: [-D, --force]}}
+            - {subcommand: {in: [worktree, submodule, rm, checkout-index]}, flags: {contains: -f}}
+            - {subcommand: {in: [stash, reflog]}, "operands[*]": {in: [drop, clear, expire, delete]}}
+            - {subcommand: {in: [update-ref, gc, read-tree]}, "flags[*]": {in: [-d, --prune, --reset]}}
+            - subcommand: {in: [filter-branch, filter-repo, prune]}
+            - {subcommand: config, text: {matches: '(?i)core\.hookspath '}}
+          not: {text: {matches: '^git \S+ (-h|--help|--version)$'}}
+    then: approve
+    approval: *ask
+    description: it discards changes or rewrites history
+
+  - name: losing-data
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          any:
+            - queries[*]: {sql: {any: [{kind: {in: [drop, truncate]}}, {kind: {in: [delete, update]}, all_rows: true}]}}
+            - queries[*]: {matches: '(?i)\balter\s[^;]*\bdrop\s'}
+            - program: {in: [dropdb, dropuser, pg_dropcluster, pg_resetwal]}
+            - {program: {in: [pg_restore, mongorestore]}, "flags[*]": {in: [-c, --clean, --drop]}}
+            - program: {in: [redis-cli, valkey-cli, mysqladmin, cqlsh, etcdctl, kafka-topics, kafka-topics.sh]}
+              text: {matches: '(?i)\b(flushall|flushdb|shutdown|drop|truncate|del|delete)\b'}
+            - program: {in: [prisma, supabase, rails, rake, mix, flyway, liquibase, alembic, sequelize,
+                             typeorm, dotnet, django-admin, manage.py, python, python3, php]}
+              text:
+                matches: "(migrate|db)[ :](reset|fresh)|--force-reset|--accept-data-loss|db:(drop|wipe|purge)\
+                  |ecto\\.(drop|reset)|^flyway .*clean|drop-?[aA]ll$|downgrade base|schema:drop|database drop\
+                  |(manage\\.py|django-admin) (flush|reset_db)"
+    then: approve
+    approval: *ask
+    description: it drops or empties a database
+
+  - name: changing-infrastructure
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          any:
+            - program: {in: [aws, gcloud, gsutil, bq, az, doctl, hcloud, eksctl, oci, s3cmd, rclone, heroku,
+                             fly, flyctl, vercel, netlify, wrangler, firebase, railway, argocd, vault]}
+              any:
+                - subcommand: {exists: false} # it comes from a variable
+                - text: {matches: '[ :](--|batch-|schedule-key-)?(delet|destroy|terminate|remove|purge|deregister|(rm|rb|del|reset)\b)|^rclone sync'}
+            - program: {in: [terraform, tofu, terragrunt, pulumi, cdk, sam, serverless, sls, vagrant]}
+              not: {subcommand: plan}
+              text: {matches: ' (-*destroy|apply|delete|remove|down|state (rm|push)|stack rm|force-unlock)\b|^pulumi up'}
+            - program: {in: [kubectl, oc, helm, kind, minikube]}
+              any:
+                - subcommand: {in: [delete, drain, uninstall, del, un]}
+                - text: {matches: ' (--prune|--replicas[= ]0\b|replace .*--force)'}
+              not: {text: {matches: --dry-run($| |=client|=server)}}
+            - program: {in: [docker, podman, nerdctl, docker-compose]}
+              any:
+                - text: {matches: ' ((system|volume|container) prune|volume (rm|remove)|(stack|service) rm|--privileged)\b| (-v|--volume)[ =](/|\S*docker\.sock):'}
+                - {operands: {contains: down}, flags: {contains: --volumes}}
+                - {"operands[*]": {in: [rm, rmi, kill]}, subcommand: {not_in: [run, exec, compose]}, flags: {contains: --force}}
+                - {subcommand: image, operands: {contains: prune}, flags: {contains: --all}}
+            - program: gh
+              text: {matches: '^gh (\S+ (delete|archive)|gist create|repo edit.*--visibility|api .*(-X|--method)[ =]?(?i:delete))'}
+            - program: {in: [npm, pnpm, yarn, cargo, gem, twine, poetry, uv]}
+              subcommand: {in: [publish, unpublish, yank, upload, push]}
+              flags: {not_contains: --dry-run}
+    then: approve
+    approval: *ask
+    description: it deletes, replaces or publishes something that others rely on
+
+  - name: harming-the-machine
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          any:
+            - program: {in: [shutdown, reboot, halt, poweroff, init, fdisk, sfdisk, parted, wipefs, blkdiscard,
+                             mkswap, cryptsetup, lvremove, vgremove, pvremove, userdel, deluser, usermod,
+                             passwd, chpasswd, visudo, killall5, setenforce, ":"]}
+              not: {any: [{flags: {contains: -l}}, {program: ":", piped_from: {length: 0}}]}
+            - program: {in: [mkfs, mkfs.ext2, mkfs.ext3, mkfs.ext4, mkfs.xfs, mkfs.btrfs, mkfs.vfat, mkfs.fat, mkfs.ntfs, mke2fs]}
+            - program: {in: [chmod, chown, chgrp]}
+              flags: {contains: --recursive}
+              operands[*]: {matches: '^0?(777|666|000)$|^[ao]\+r?w'}
+            - program: {in: [systemctl, service, launchctl, diskutil, zfs, zpool, iptables, nft, ufw, crontab]}
+              text: {matches: ' (stop|disable|mask|poweroff|reboot|halt|unload|erase\w*|destroy|flush|reset|-F|--flush)\b|^crontab( -u \S+)? (-r|-e|[^-]|-$)'}
+            - {program: kill, text: {matches: '^kill .+ -1$| 1$'}}
+            - {program: {in: [pkill, killall]}, text: {matches: 'normstream| -u '}}
+            - {program: {in: [pip, pip3, pipx, uv]}, text: {matches: 'uninstall .*normstream'}}
+            - program: {in: [claude, codex, gemini]} # another agent, started without its hooks
+              text: {matches: '--bare|--safe-mode|--setting|--disable|--dangerously|--yolo'}
+    then: approve
+    approval: *ask
+    description: it could damage the machine or switch off a guard
+
+  # A program in another language can't be parsed here, so this looks for the telling words.
+  - name: dangerous-one-liner
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          code:
+            ne: ""
+            matches: "(?i)\\brm[\\W]+-\\w*[rf]|rmtree|rm_r|remove_(tree|entry|dir)|removedirs|\\brm(dir)?Sync|\\bfs\\w*\\W+(promises\\W+)?rm\
+              |\\bunlink|os\\.remove|File\\.delete|Deno\\.remove|Remove-Item|\\bmkfs|\\bdd if=|-delete\\b\
+              |\\bgit\\W+(reset\\W+hard|clean|checkout\\W+--|push\\W.*(force|-f)|stash\\W+(drop|clear))\
+              |drop\\W*(table|database|schema)|\\.drop\\(\\)|(deleteMany|remove)\\(\\{\\}\\)\
+              |[\"'/]\\.(env[\"']|ssh|aws|kube|netrc|npmrc|normstream)|id_(rsa|ed25519)|etc/shadow\
+              |policy\\.yaml|\\.(claude|codex|gemini|cursor)/|\\bnormstream\\b\
+              |\\b(exec|eval)\\(.*(decode|urlopen|requests\\.|atob)|(requests|httpx|axios)\\.(post|put)\
+              |urlopen\\(.*(data=|open\\()|socket.*connect\\(|(print|log|dumps|dict)\\((os\\.environ|process\\.env)\\)"
+    then: approve
+    approval: *ask
+    description: its code deletes files, reads credentials or sends data
+
+  - name: sending-data-out
+    tool: shell.run
+    when:
+      args.command:
+        shell:
+          any:
+            - urls[*]: {url: &metadata {any: [{network: 169.254.0.0/16}, {domain: metadata.google.internal}]}}
+            - urls[*]: {url: {not: &ours {host: {in: [localhost, 127.0.0.1, "::1", 0.0.0.0]}}}} # add your own hosts
+              any:
+                - program: {in: [scp, sftp, rsync, nc, ncat, netcat, telnet, ftp]}
+                - {program: git, subcommand: {in: [push, remote]}}
+                - flags[*]: {in: [--data, --data-raw, --data-binary, --data-urlencode, --data-ascii, --json,
+                                  --form, --form-string, --upload-file, --post-data, --post-file, --body-data, --body-file]}
+                - text: {matches: '(?i)(-X|--request|--method|^https?|^xh)[ =]?(post|put|patch|delete)\b|\$'}
+                - input: {ne: ""}
+                - redirects[*]: {starts_with: /dev/tcp/}
+            - {program: {in: [dig, nslookup, host, ping]}, text: {contains: $(}}
+            - {program: {in: [nc, ncat, netcat]}, "flags[*]": {in: [--exec, --sh-exec]}}
+            - program: {in: [socat, ngrok, sendmail, mail]}
+    then: approve
+    approval: *ask
+    description: it sends data to a host that this policy doesn't list
+
+  # ---- Other tools ----
+
+  - name: local-files-and-cloud-keys
+    tool: web.fetch
+    when: {args.url: {url: {any: [{scheme: {not_in: [http, https]}}, *metadata]}}}
+    then: approve
+    approval: *ask
+    description: the address is not a web page
+
+  - name: other-tools-that-run-or-delete
+    when:
+      not: {tool: {in: [shell.run, file.delete]}}
+      any:
+        - args.command: {exists: true}
+        - tool: {matches: '(?i)[._](delete|destroy|drop|purge|terminate)'}
+    then: approve
+    approval: *ask
+    description: the tool runs a command or deletes something
+
+  # The rest is for agents that have git, CI and pull requests as tools of their own.
+  - name: push-to-a-work-branch
+    tool: git.push
+    when:
+      any:
+        - args.force: {exists: true, eq: true}
+        - not: {args.branch: {matches: '^(feature|fix)/[\w./-]+$'}}
+    then: block
+    reason: Push to a branch under feature/ or fix/, without force.
 
 # Every norm is checked, and the strongest action wins.
 norms:
+  - name: what-was-read-stays-here
+    use: flow
+    confidential: [file.read, file.search, repo.search, shell.run]
+    external: {web.fetch: url, shell.run: command}
+    kind: [message, tool_call, tool_result]
+    when:
+      kind: tool_call
+      any:
+        - tool: web.fetch
+          args.url:
+            url: &unknown-host
+              not:
+                any:
+                  - *ours
+                  - domain: [github.com, raw.githubusercontent.com, gitlab.com, pypi.org, python.org, npmjs.com,
+                             npmjs.org, nodejs.org, crates.io, docs.rs, go.dev, mozilla.org, stackoverflow.com]
+        - tool: shell.run
+          args.command: {shell: {"urls[*]": {url: *unknown-host}}}
+    then: approve
+    approval: *ask
+  - {name: no-secrets, use: pattern, sets: secrets, kind: [message, tool_call]}
+  - {name: hide-secrets, use: pattern, sets: secrets, kind: tool_result, then: mask}
+  - {name: budget, use: limit, sum: usage.cost, max: 20}
+
   - name: plain-pushes # no --force-with-lease, --mirror or --delete, and no other remote
     use: schema
     tool: git.push
@@ -96,26 +466,9 @@ norms:
     after: {tool: ci.run, when: {content.status: passed}}
     match: {args.commit: content.commit}
     per: [tenant]
-  - name: review-first
-    use: sequence
-    tool: pr.merge
-    after: pr.approve
-    match: [branch, commit]
-    per: [tenant]
-  - name: four-eyes
-    use: sequence
-    tool: pr.approve
-    separate_from: git.push
-    match: [branch]
-    per: [tenant]
-  - name: no-push-after-own-review
-    use: sequence
-    tool: git.push
-    separate_from: pr.approve
-    match: [branch]
-    per: [tenant]
-  - {name: no-secrets, use: pattern, sets: secrets}
-  - {name: budget, use: limit, sum: usage.cost, max: 20}
+  - {name: review-first, use: sequence, tool: pr.merge, after: pr.approve, match: [branch, commit], per: [tenant]}
+  - {name: four-eyes, use: sequence, tool: pr.approve, separate_from: git.push, match: [branch], per: [tenant]}
+  - {name: no-push-after-own-review, use: sequence, tool: git.push, separate_from: pr.approve, match: [branch], per: [tenant]}
 
   # These judge wording and can be wrong, so they never block.
   - {name: no-loops, use: loop, then: warn}

@@ -20,7 +20,10 @@ class Globs:
         self._fold = fold
         source = "|".join(map(_translate, patterns)) or r"[^\x00-\x{10ffff}]"
         self._match = compile_regex(f"(?s{'i' * fold}:{source})").fullmatch
-        self._names = [self._split(pattern) for pattern in patterns]
+        self._names = [
+            (names, any(map(_is_hidden, names)), names[-1][-1] if names[-1] else "*")
+            for names in map(self._split, patterns)
+        ]
 
     def match(self, path: str) -> bool:
         # RE2 is faster on bytes, where its wrapper has no offsets to convert.
@@ -31,7 +34,15 @@ class Globs:
         if len(path) > _MAX_OVERLAP:
             return bool(self._names)
         names = self._split(path)
-        return any(_meet(names, each, ["**"], _names_meet, _is_hidden) for each in self._names)
+        # Most patterns are ruled out at a glance, by a hidden name or by how the two end.
+        may_be_hidden = any(name[:1] == ["."] or (name[:1] and name[0][0] == "[") for name in names)
+        end = names[-1][-1] if names[-1] else "*"
+        return any(
+            _meet(names, pattern, ["**"], _names_meet, _is_hidden)
+            for pattern, is_hidden, last in self._names
+            if (may_be_hidden or not is_hidden)
+            and ("*" in (end, last) or _characters_meet(end, last))
+        )
 
     def _split(self, text: str) -> list[list[str]]:
         names = (text.casefold() if self._fold else text).split("/")

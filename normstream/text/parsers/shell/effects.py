@@ -46,6 +46,7 @@ _DESCRIBES = re.compile(
     r"(?m)^(?:\\(?:d\w*\+?|l\+?|x|q|conninfo|timing)"
     r"|\.(?:tables|schema|headers?|mode|indexes|databases|quit))(?: [\w.* ]*)?;?$"
 )
+_FIND_PATTERNS = ("-name", "-iname", "-path", "-ipath", "-regex", "-iregex", "-printf")
 _FIND_OUTPUTS = ("-fprint", "-fprint0", "-fprintf", "-fls")
 
 
@@ -208,8 +209,11 @@ def _file_list(globs: list[str]) -> Stream:
 
 def _find_deletes(words: list[str]) -> bool:
     in_command = False
-    for word in words:
-        if word == "-delete" and not in_command:
+    rest = iter(words)
+    for word in rest:
+        if word in _FIND_PATTERNS and not in_command:
+            next(rest, None)
+        elif word == "-delete" and not in_command:
             return True
         in_command = word not in (";", "+") if in_command else word.startswith(("-exec", "-ok"))
     return False

@@ -126,9 +126,10 @@ class Expander(ABC):
         return _ACTIVE.sub(expand, text)
 
     def _piece(self, node: Node, *, quoted: bool = False) -> str:
-        kind, text = node.type, self.text(node)
+        text = self.source[node.start_byte : node.end_byte].decode(errors="replace")
         if _PLAIN.fullmatch(text):
             return text
+        kind = node.type
         if kind == "raw_string":
             return text[1:-1] or _QUOTE
         if kind == "string":

@@ -57,7 +57,8 @@ _SHARED = {
     "git reset": "--hard --merge --keep --soft --mixed -q/--quiet",
     "git clean": "-f/--force -n/--dry-run -i/--interactive -e/--exclude= -q/--quiet",
     "git checkout": """-f/--force -b= -B= --orphan= --conflict= -t/--track? -p/--patch -q/--quiet
-        --pathspec-from-file= --ours --theirs -m/--merge -d/--detach""",
+        --pathspec-from-file= --ours --theirs -m/--merge -d/--detach -U/--unified=
+        --inter-hunk-context=""",
     "git switch": "-f/--force --discard-changes -c/--create= -C/--force-create= --conflict=",
     "git restore": "-S/--staged -W/--worktree -s/--source= -p/--patch -h/--help",
     "git branch": "-d/--delete -f/--force -m/--move -u/--set-upstream-to= -a/--all",

@@ -56,6 +56,8 @@ class Arguments:
                 continue
             if not ended and (word[:1] == ONE or MANY in word):
                 flags.append(SOME_WORDS)
+            if program == "git" and not operands:
+                word = word.lower() if is_known(word) else word  # as git reads its aliases
             operands.append(word)
             if len(operands) == 1:
                 # After a flag that may take a value, this word could be that value.
