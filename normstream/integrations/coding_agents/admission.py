@@ -79,7 +79,7 @@ class Admission:
             raise HeldTogether(pending)
 
     def give_back(self) -> None:
-        """A call that fails is refunded, and counts as no earlier step."""
+        """Reports the calls as failed, so that none of them counts as an earlier step."""
         for place in self._admitted:
             if (event := self._events[place]).kind == "tool_call":
                 with suppress(Blocked):

@@ -12,7 +12,7 @@ from normstream.integrations.coding_agents.gate_source import GateSource
 from normstream.integrations.coding_agents.notes import Notes
 from normstream.integrations.coding_agents.programs import encode_answer, read_payload
 from normstream.integrations.coding_agents.programs.base import Answer, Payload
-from normstream.integrations.coding_agents.shim import DEFAULT_TIMEOUT, UNREADABLE
+from normstream.integrations.coding_agents.shim import DEFAULT_TIMEOUT, PASSED_ON, UNREADABLE
 from normstream.integrations.coding_agents.tools import BadPayload
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.wire import describe
@@ -31,22 +31,22 @@ class Decider:
 
     def answer(self, request: bytes) -> bytes:
         """What the shim prints. If the payload can't be read, the cause instead."""
-        *header, data = request.split(b"\0", 3)
-        program, entry_point, specific_hooks = map(os.fsdecode, header)
+        *header, data = request.split(b"\0", 2 + len(PASSED_ON))
+        program, specific_hooks, *values = map(os.fsdecode, header)
         try:
-            payload = read_payload(program, data)
+            payload = read_payload(program, data, dict(zip(PASSED_ON, values, strict=True)))
         except BadPayload as error:
             return UNREADABLE + str(error).encode(errors="replace")
         # Claude Code goes on after a failed tool whatever that hook says, but obeys the next one.
         stopping = f"stop {payload.fields.get('session_id')} {payload.fields.get('agent_id')}"
         if payload.stage == "batch":
             return encode_answer(self._notes.take(stopping))
-        answer = self._decide(payload, entry_point, bool(specific_hooks))
+        answer = self._decide(payload, bool(specific_hooks))
         if payload.event == "PostToolUseFailure" and answer and answer.get("continue") is False:
             self._notes.replace(stopping, answer)
         return encode_answer(answer)
 
-    def _decide(self, payload: Payload, entry_point: str, specific_hooks: bool) -> Answer:
+    def _decide(self, payload: Payload, specific_hooks: bool) -> Answer:
         try:
             if not str(payload.fields.get("prompt")).startswith(PROBE):
                 self._notes.replace(f"called {payload.name}", time())
@@ -54,7 +54,7 @@ class Decider:
                 return payload.no_opinion("")
             gate = self._gates.gate()
             exchange = Exchange(payload, gate, self._gates.log, self._notes, self._options)
-            return exchange.answer(entry_point)
+            return exchange.answer()
         except Exception as error:
             return payload.deny(f"normstream could not decide: {_cause(error)}")
 

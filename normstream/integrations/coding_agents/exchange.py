@@ -1,5 +1,6 @@
 """The policy enforcement point: one payload becomes events, and their decisions an answer."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -41,12 +42,12 @@ class Exchange:
             "home": str(Path.home().resolve()),
             "program": payload.name,
         }
-        self._may_prompt = False
+        if project := self._project(Path(self._context["cwd"])):
+            self._context["project"] = str(project)
         self._prompted: list[Decision] = []
 
-    def answer(self, entry_point: str) -> Answer:
+    def answer(self) -> Answer:
         payload, stage = self._payload, self._payload.stage
-        self._may_prompt = stage == "call" and payload.can_prompt(entry_point)
         try:
             if stage == "prompt":
                 return self._prompt()
@@ -164,7 +165,7 @@ class Exchange:
         limits be tested and charged before the call can run. An agent's token can't approve, so
         a service's requests always go to its own approvers.
         """
-        if not self._may_prompt or self._log is None:
+        if not self._payload.can_prompt or self._log is None:
             return False
         operator, ids = Operator(self._gate), {str(decision.approval) for decision in held}
         requests = [request for request in operator.approvals() if request.id in ids]
@@ -184,6 +185,18 @@ class Exchange:
             f"An approver can answer in the console or with {' and '.join(commands)}. "
             "Don't approve it yourself: tell the user, and once it is approved try the same again."
         )
+
+    def _project(self, cwd: Path) -> Path | None:
+        """The repository that the session began in, or else that folder. A `cd` can't move it."""
+        payload, key = self._payload, self._key("began in", None)
+        began = payload.workspace or self._notes.read(key)
+        if not began and payload.stage == "prompt":
+            self._notes.add(key, began := str(cwd))
+        start = Path(began or cwd).resolve()
+        # A home folder that is kept in git is not one project.
+        above = (each for each in (start, *start.parents) if str(each) != self._context["home"])
+        roots = (each for each in above if os.path.lexists(each / ".git"))
+        return next(roots, start if began else None)
 
     def _named(self, sub_agent: str | None) -> str:
         return f"{self._main}/{sub_agent}" if sub_agent else self._main

@@ -36,8 +36,9 @@ def masked_output(admitted: list[Admitted]) -> str | None:
     texts: set[str] = set()
     for event, decision in admitted:
         if masked := decision.masked:
-            parts = masked.get("content", event.content), masked.get("error", event.error)
-            texts.add("\n".join(dict.fromkeys(filter(None, map(as_text, parts)))))
+            content = as_text(masked.get("content", event.content))
+            error = masked.get("error", event.error) or ""
+            texts.add(content if error in content else f"{content}\n{error}")
             if len(texts) > 1:  # one result of several calls, which were masked differently
                 raise _cannot_apply(decision)
     return texts.pop() if texts else None

@@ -22,6 +22,8 @@ MAX_PAYLOAD_BYTES = 64_000_000
 ACCEPTED = b"+"  # the daemon's first byte, which shows that it is alive
 END = b"\n"  # its last byte, which shows that the answer is whole
 UNREADABLE = b"!"  # starts the cause, in place of an answer
+# Claude Code says in these whether a person can answer a prompt, and where the project is.
+PASSED_ON = ("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_PROJECT_DIR")
 _PATHS = ("policy", "log", "token-file")
 _OPTIONS = (*_PATHS, "url", "token", "agent", "wait", "timeout")
 _FLAGS = ("specific-hooks",)
@@ -41,9 +43,8 @@ def run(program: str, arguments: list[str]) -> int:
         finally:  # a denial is worded for the payload's event, so read it in any case
             payload = _read_payload(started + seconds)
         deadline = started + seconds + _seconds(options, "wait", 0)
-        # Claude Code says here whether a person is there to answer a prompt.
-        entry_point = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "")
-        header = [program, entry_point, options.pop("specific-hooks", "")]
+        header = [program, options.pop("specific-hooks", "")]
+        header += [os.environ.get(name, "") for name in PASSED_ON]
         request = os.fsencode("\0".join([*header, ""])) + payload
         answer = _ask(options, request, deadline)
         if answer.startswith(UNREADABLE):

@@ -18,7 +18,7 @@ _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def read_payload(program: str, data: bytes) -> Payload:
+def read_payload(program: str, data: bytes, environment: dict[str, str] | None = None) -> Payload:
     try:
         fields = read_strictly(data)
         if _ESCAPED_SURROGATE.search(data):
@@ -29,7 +29,7 @@ def read_payload(program: str, data: bytes) -> Payload:
     if not isinstance(fields, dict):
         raise BadPayload("the payload is not a JSON object")
     # Cursor can also run the hooks in Claude Code's settings, and sends them its own payloads.
-    return (Cursor if "cursor_version" in fields else PROGRAMS[program])(fields)
+    return (Cursor if "cursor_version" in fields else PROGRAMS[program])(fields, environment or {})
 
 
 def encode_answer(answer: Answer) -> bytes:

@@ -20,8 +20,9 @@ class Payload(ABC):
     stages: ClassVar[Stages]  # by the event's name; the hook is installed for each
     renamed: ClassVar[dict[str, str]] = {}  # tools that keep their arguments as they are
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, environment: dict[str, str]) -> None:
         self.fields = fields
+        self.environment = environment  # the few variables that the shim passes on
         self.event = text(fields, "hook_event_name")
         self.stage = self.stage_of(self.event)
 
@@ -45,6 +46,11 @@ class Payload(ABC):
         if not (cwd := text(self.fields, "cwd")).startswith("/"):
             raise BadPayload("the payload's 'cwd' is not an absolute path")
         return cwd
+
+    @property
+    def workspace(self) -> str | None:
+        """The folder that the session was started in, if the program says."""
+        return None
 
     @property
     def tool(self) -> str:
@@ -91,7 +97,8 @@ class Payload(ABC):
     def reply(self) -> str:
         return text(self.fields, "last_assistant_message", default="")
 
-    def can_prompt(self, entry_point: str) -> bool:
+    @property
+    def can_prompt(self) -> bool:
         """Whether `ask` would put this call to a person."""
         return False
 
@@ -120,6 +127,11 @@ class Payload(ABC):
     def no_opinion(self, warning: str) -> Answer:
         """Never an allow, which would skip the program's own permissions."""
         return {"systemMessage": warning} if warning else None
+
+
+def failure(output: str) -> tuple[str, str]:
+    """A failed call's output is its content too, since the model reads it like any result."""
+    return output, output.partition("\n")[0] or "failed"
 
 
 def end_turn(reason: str) -> Fields:

@@ -3,9 +3,20 @@
 import json
 from typing import Any, ClassVar
 
-from normstream.integrations.claude_results import DELEGATING, content_of, replacement
+from normstream.integrations.claude_results import (
+    DELEGATING,
+    content_of,
+    masked_output,
+    replacement,
+)
 from normstream.integrations.coding_agents import tools
-from normstream.integrations.coding_agents.programs.base import Answer, Payload, Stages, end_turn
+from normstream.integrations.coding_agents.programs.base import (
+    Answer,
+    Payload,
+    Stages,
+    end_turn,
+    failure,
+)
 from normstream.integrations.coding_agents.tools import Call, Fields, Files, text
 from normstream.schemas.event import as_text
 
@@ -45,6 +56,10 @@ class ClaudeCode(Payload):
         "ToolSearch": "tool.search",
     }
 
+    @property
+    def workspace(self) -> str | None:
+        return self.environment.get("CLAUDE_PROJECT_DIR")
+
     def known_calls(self, tool: str, given: Fields, files: Files) -> list[Call] | None:
         match tool:
             case "Monitor" if "command" not in given:
@@ -78,7 +93,7 @@ class ClaudeCode(Payload):
 
     def outcome(self) -> tuple[Any, str | None]:
         if self.event == "PostToolUseFailure":
-            return None, text(self.fields, "error", default="") or "failed"
+            return failure(text(self.fields, "error", default=""))
         if self.tool in ("Write", "Edit") and isinstance(
             response := self.fields["tool_response"], dict
         ):
@@ -91,7 +106,9 @@ class ClaudeCode(Payload):
         own, tag, rest = text(self.fields, "prompt").partition("<task-notification>")
         return own, [(tools.SHELL_OUTPUT, tag + rest)] if tag else []
 
-    def can_prompt(self, entry_point: str) -> bool:
+    @property
+    def can_prompt(self) -> bool:
+        entry_point = self.environment.get("CLAUDE_CODE_ENTRYPOINT", "")
         mode = self.fields.get("permission_mode", "default")
         is_attended = mode in _PROMPTING_MODES and not entry_point.startswith("sdk")
         return is_attended and self.event == "PreToolUse"
@@ -117,7 +134,9 @@ class ClaudeCode(Payload):
             return self._specific(
                 updatedToolOutput=self.fields["tool_response"] | json.loads(shown)
             )
-        return self._specific(updatedToolOutput=self._holding(shown))
+        if self.tool in DELEGATING:
+            return self._specific(updatedToolOutput=self._holding(shown))
+        return self._specific(updatedToolOutput=masked_output(self.fields, shown))
 
     def deny(self, reason: str) -> Answer:
         if self.event == "PreToolUse":

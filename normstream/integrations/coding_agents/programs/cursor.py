@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from normstream.integrations.coding_agents import tools
-from normstream.integrations.coding_agents.programs.base import Answer, Payload, Stage, Stages
+from normstream.integrations.coding_agents.programs.base import (
+    Answer,
+    Payload,
+    Stage,
+    Stages,
+    failure,
+)
 from normstream.integrations.coding_agents.tools import BadPayload, Call, Fields, Files, text
 
 _MCP = "MCP:"
@@ -56,9 +62,12 @@ class Cursor(Payload):
         return text(self.fields, "subagent_type") if self.event == "subagentStop" else None
 
     @property
+    def workspace(self) -> str | None:
+        return next(iter(self.fields.get("workspace_roots") or ()), None)
+
+    @property
     def cwd(self) -> str:
-        roots = self.fields.get("workspace_roots") or ["/"]
-        cwd = text(self.fields, "cwd", default="") or roots[0]
+        cwd = text(self.fields, "cwd", default="") or self.workspace or "/"
         is_shell = self.fields.get("tool_name") == "Shell"
         return str(Path(cwd, text(self.input, "working_directory", default="") if is_shell else ""))
 
@@ -108,7 +117,7 @@ class Cursor(Payload):
 
     def outcome(self) -> tuple[Any, str | None]:
         if self.event == "postToolUseFailure":
-            return None, text(self.fields, "error_message", default="") or "failed"
+            return failure(text(self.fields, "error_message", default=""))
         return self.fields["tool_output"], None
 
     def reply(self) -> str:

@@ -16,6 +16,7 @@ from normstream.schemas.event import as_text
 
 _ATTACHED = "--- Content from referenced files ---"
 _ENVELOPE = re.compile(r"<untrusted_context>\n(.*)\n</untrusted_context>", re.S)
+_FAILED = re.compile(r"^Exit Code: -?[1-9]\d*$", re.M)
 _TRACKER = ("create_task", "update_task", "get_task", "list_tasks", "add_dependency", "visualize")
 _PLANNING = ("write_todos", "update_topic", "enter_plan_mode", "exit_plan_mode")
 _MAX_FOLDERS = 2_000
@@ -60,6 +61,10 @@ class Gemini(Payload):
             return super().cwd
         return str(Path(super().cwd, text(self.input, "dir_path", default="")))
 
+    @property
+    def workspace(self) -> str | None:
+        return super().cwd
+
     def files(self) -> Files:
         return _GeminiFiles(self.cwd)
 
@@ -100,6 +105,8 @@ class Gemini(Payload):
         response = self.fields["tool_response"]
         parts, error = response.get("llmContent"), response.get("error")
         content = "\n".join(map(_text_of, parts if isinstance(parts, list) else [parts]))
+        if not error and self.tool == "run_shell_command" and (codes := _FAILED.findall(content)):
+            error = codes[-1]
         return content, as_text(error) if error else None
 
     def prompt(self) -> tuple[str, list[tuple[str, str]]]:
@@ -118,6 +125,9 @@ class Gemini(Payload):
         if self.input.keys() - rewritten.keys():  # it merges, so a masked name would stay
             return super().with_input(rewritten)
         return {"hookSpecificOutput": {"hookEventName": self.event, "tool_input": rewritten}}
+
+    def with_output(self, shown: str) -> Answer:
+        return self.deny(f"\n<untrusted_context>\n{shown}\n</untrusted_context>")
 
     def deny(self, reason: str) -> Answer:
         return end_turn(reason) if self.stage == "reply" else {"decision": "deny", "reason": reason}
