@@ -11,12 +11,15 @@ from typing import NamedTuple
 
 from tests.support.tools import CACHE, find
 
+NPM = Path(__file__).parent.parent / "tests/support/npm"
+
 
 class Tool(NamedTuple):
     title: str
     debian: str | None = None
     conda: str | None = None
     unpack: tuple[str, ...] = ()  # Debian packages that may hold it, and would start a server
+    npm: str | None = None  # a folder of NPM, with a lock file; several tools may share one
 
 
 TOOLS = {
@@ -32,6 +35,8 @@ TOOLS = {
 }
 # Only `make test-programs` needs these.
 LARGE_TOOLS = {
+    "node": Tool("Node.js 20 or later", conda="nodejs=22"),
+    "oidc-provider": Tool("An OpenID Connect provider", npm="oidc-provider"),
     "etcd": Tool("etcd", conda="etcd"),
     "kube-apiserver": Tool("Kubernetes' API server", conda="kubernetes-server=1.34"),
     "kubectl": Tool("kubectl", conda="kubernetes-client=1.34"),
@@ -39,15 +44,21 @@ LARGE_TOOLS = {
     "promtool": Tool("Prometheus' promtool", unpack=("promtool", "prometheus")),
 }
 _KNOWN = TOOLS | LARGE_TOOLS
+_OLDEST = {"java": ("-version", 17), "node": ("--version", 20)}
 
 
 def is_usable(name):
+    if folder := _KNOWN[name].npm:
+        installed = CACHE / folder / "installed.json"
+        wanted = (NPM / folder / "package-lock.json").read_bytes()
+        return installed.exists() and installed.read_bytes() == wanted
     path = find(name)
-    if path is None or name != "java":
+    if path is None or name not in _OLDEST:
         return path is not None
-    banner = subprocess.run([path, "-version"], capture_output=True, text=True).stderr
-    version = re.search(r'version "(\d+)', banner)
-    return version is not None and int(version[1]) >= 17
+    flag, oldest = _OLDEST[name]
+    banner = subprocess.run([path, flag], capture_output=True, text=True)
+    version = re.search(r'(?:version "|^v)(\d+)', banner.stdout + banner.stderr)
+    return version is not None and int(version[1]) >= oldest
 
 
 def _succeeds(*command, cwd=None):
@@ -93,8 +104,23 @@ def _install_with_conda(names):
             )
 
 
+def _install_with_npm(names):
+    """Into a folder of the cache, whose `bin` then has the packages' commands."""
+    if not (node := find("node")) or not (npm := find("npm")):
+        return
+    path = f"PATH={Path(node).parent}{os.pathsep}{os.environ['PATH']}"
+    for folder in dict.fromkeys(filter(None, (_KNOWN[name].npm for name in names))):
+        place = shutil.copytree(NPM / folder, CACHE / folder, dirs_exist_ok=True)
+        if _succeeds("env", path, npm, "ci", "--no-audit", "--no-fund", cwd=place):
+            if not os.path.lexists(place / "bin"):
+                (place / "bin").symlink_to("node_modules/.bin")
+            shutil.copy(place / "package-lock.json", place / "installed.json")
+
+
 def _advice(name):
     tool = _KNOWN[name]
+    if tool.npm:
+        return f"  {tool.title}: `npm ci` must work on a copy of {NPM / tool.npm}"
     debian = tool.debian or " or ".join(tool.unpack)
     sources = [
         f"{source} package {package}"
@@ -107,11 +133,11 @@ def _advice(name):
 def main(names):
     names = _KNOWN if names == ["--all"] else names or TOOLS
     missing = [name for name in names if not is_usable(name)]
-    for install in (_install_with_apt, _install_with_conda):
+    for install in (_install_with_apt, _install_with_conda, _install_with_npm):
         install(missing)
         missing = [name for name in missing if not is_usable(name)]
     if missing:
-        heading = "Could not install these with apt-get or micromamba. Install them and run again:"
+        heading = "Could not install these with apt-get, micromamba or npm. Install them yourself:"
         sys.exit("\n".join([heading, *map(_advice, missing)]))
 
 
