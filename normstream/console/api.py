@@ -2,60 +2,39 @@
 
 import asyncio
 import heapq
-import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice
-from typing import Any, Literal, Self
+from typing import Any
 
 import yaml
 from aiohttp import web
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
 from normstream.client.consumer import DecisionFilter
 from normstream.console.counts import SPANS
 from normstream.console.decision_feed import DecisionFeed
+from normstream.console.halts_api import HaltsApi, bears_on
+from normstream.console.inbox_api import InboxApi
 from normstream.console.middleware import VISITOR, Missing
 from normstream.console.operator_calls import OperatorCalls
-from normstream.console.presenters import Json, Presenter
+from normstream.console.presenters import Json, Presenter, importance
 from normstream.console.recent import Conversation, Key
 from normstream.console.rows import Row
+from normstream.console.search import Search
+from normstream.engine.halts import names_agent
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.policy.dialects.translation import exactly
-from normstream.schemas.decision import DecisionRecord
+from normstream.schemas.decision import HALTED, DecisionRecord
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import Name
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import Message
+from normstream.schemas.records import HaltHistory, Message
 from normstream.streams.telemetry.lag import Backlog
 
 PAGE = 100
-_MAX_LISTED = 200
-
-logger = logging.getLogger("normstream")
-
-
-class _Answer(Message):
-    approval: Name
-    approve: bool = Field(strict=True)
-    note: str = Field(default="", max_length=2000)
-
-
-class _Change(Message):
-    do: Literal["halt", "resume"]
-    conversation: Name | None = None
-    agent: Name | None = None
-    tenant: Name | None = None
-    everything: bool = Field(default=False, strict=True)
-    note: str = Field(default="", max_length=2000)
-
-    @model_validator(mode="after")
-    def _has_one_scope(self) -> Self:
-        if self.everything == bool(self.conversation or self.agent or self.tenant):
-            raise ValueError("name a conversation, an agent or a tenant, or ask for everything")
-        return self
+_MAX_CITED = 500  # steps of other conversations that come with a timeline
 
 
 class _Filters(Message):
@@ -64,7 +43,10 @@ class _Filters(Message):
     rule: str = Field(default="", max_length=1024)
     conversation: str = Field(default="", max_length=1024)
     tenant: str = Field(default="", max_length=1024)
-    before: int | None = None
+    tool: str = Field(default="", max_length=1024)
+    text: str = Field(default="", max_length=1024)
+    before: int | None = None  # the number of a decision
+    skip: int = Field(default=0, ge=0)  # conversations
 
 
 class _ConversationQuery(Message):
@@ -80,16 +62,20 @@ class Api:
     def __init__(self, feed: DecisionFeed, calls: OperatorCalls, where: str) -> None:
         self._feed, self._recent, self._calls = feed, feed.recent, calls
         self._where, self._presenter = where, Presenter()
-        self._requests: dict[tuple[str, int, bool], Json] = {}
+        self._inbox = InboxApi(feed, calls, self._presenter)
+        self._halts = HaltsApi(feed, calls, self._presenter)
 
     def routes(self) -> list[web.RouteDef]:
-        views = (self.state, self.inbox, self.request, self.decisions, self.conversations)
-        more = (self.timeline, self.earlier, self.step, self.halts, self.overview, self.system)
+        inbox, halts = self._inbox, self._halts
+        reads = (
+            *(self.state, self.decisions, self.conversations, self.timeline, self.earlier),
+            *(self.step, self.overview, self.system, self.policy, halts.halts, halts.names),
+            *(inbox.inbox, inbox.request, inbox.endings, inbox.obstacles, inbox.grants),
+        )
+        writes = (inbox.answer, inbox.revoke, halts.change)
         return [
-            *(web.get(f"/api/{view.__name__}", _as_json(view)) for view in (*views, *more)),
-            web.get("/api/policy", _as_json(self.policy)),
-            web.post("/api/answer", _as_json(self.answer)),
-            web.post("/api/change", _as_json(self.change)),
+            *(web.get(f"/api/{each.__name__}", _as_json(each)) for each in reads),
+            *(web.post(f"/api/{each.__name__}", _as_json(each)) for each in writes),
         ]
 
     async def state(self, request: web.Request) -> Json:
@@ -102,71 +88,33 @@ class Api:
             "error": self._feed.last_error or self._calls.approvals.last_error,
         }
 
-    async def inbox(self, request: web.Request) -> Json:
-        if "fresh" in request.query:
-            self._calls.approvals.invalidate()
-        approvals = await self._calls.approvals.require()
-        personal, known = _is_approver(request), self._requests
-
-        def show() -> Json:
-            shown = {
-                key: known.get(key) or self._presenter.request(approval, personal)
-                for approval in islice(approvals.values(), _MAX_LISTED)
-                for key in [(approval.id, len(approval.signoffs), personal)]
-            }
-            self._requests = {k: v for k, v in known.items() if k[2] != personal} | shown
-            return {"requests": list(shown.values()), "waiting": len(approvals), "at": time.time()}
-
-        return await asyncio.to_thread(show)
-
-    async def request(self, request: web.Request) -> Json:
-        wanted, cached = request.query.get("id", ""), self._calls.approvals
-        if wanted not in await cached.require():
-            cached.invalidate()  # it may have opened since the last fetch
-        approval = (await cached.require()).get(wanted)
-        if approval is None:
-            raise Missing("this request is not open; it was answered or has expired")
-        show, personal = self._presenter, _is_approver(request)
-        return await asyncio.to_thread(
-            lambda: show.request(approval, personal) | show.whole(approval.event, personal)
-        )
-
-    async def answer(self, request: web.Request) -> Json:
-        answer, by = _Answer.model_validate_json(await request.read()), request[VISITOR].approver
-        vote = self._calls.operator.approve if answer.approve else self._calls.operator.deny
-        verdict = await self._calls.act(partial(vote, answer.approval, answer.note, by=by))
-        said = {"approval": answer.approval, "approve": answer.approve, "verdict": verdict}
-        logger.info("answered a request", extra={"by": by, **said})
-        return {"verdict": verdict}
-
-    async def change(self, request: web.Request) -> Json:
-        change, by = _Change.model_validate_json(await request.read()), request[VISITOR].approver
-        make = self._calls.operator.halt if change.do == "halt" else self._calls.operator.resume
-        named = change.model_dump(include={"conversation", "agent", "tenant"})
-        scope = {field: name and self._presenter.real(name) for field, name in named.items()}
-        await self._calls.act(partial(make, **scope, note=change.note, by=by))
-        logger.info(change.do, extra={"by": by, **scope})
-        return {}
-
     async def decisions(self, request: web.Request) -> Json:
         wanted = _Filters.model_validate(dict(request.query))
         special: Callable[[Row], bool] | None = {
             "flagged": lambda row: row.is_notable,
-            "observed": lambda row: any(finding.observed for finding in row.head.findings),
+            "masked": lambda row: any(
+                f.action == "mask" and not f.observed for f in row.head.findings
+            ),
+            "observed": lambda row: row.would_be is not None,
+            "would_block": lambda row: row.would_be == "block",
+            "would_hold": lambda row: row.would_be == "pending",
         }.get(wanted.verdict)
         fits: Callable[[Any], bool] = DecisionFilter(
             verdict=None if special else wanted.verdict or None,
             agent=self._patterns(wanted.agent),
+            tool=self._patterns(wanted.tool),
             rule=self._patterns(wanted.rule),
             conversation=self._patterns(wanted.conversation),
         )
         rows, before = self._recent.rows(), wanted.before or self._recent.number + 1
-        is_tenants = self._tenant_filter(wanted.tenant)
+        is_tenants, search = self._tenant_filter(wanted.tenant), Search(wanted.text)
 
         def find() -> Json:
             earlier = (r for r in reversed(rows) if r.number < before)
             earlier = (r for r in earlier if is_tenants(r.head.input.tenant))
-            found = list(islice((r for r in filter(special, earlier) if fits(r.head)), PAGE + 1))
+            earlier = (r for r in filter(special, earlier) if fits(r.head))
+            earlier = (r for r in earlier if search.finds_row(r, self._presenter.hide))
+            found = list(islice(earlier, PAGE + 1))
             return {
                 "decisions": list(self._steps(found[:PAGE], personal=False)),
                 "more": len(found) > PAGE,
@@ -185,7 +133,7 @@ class Api:
 
         def find() -> list[tuple[Key, Conversation]]:
             return heapq.nlargest(
-                PAGE,
+                wanted.skip + PAGE + 1,
                 (
                     (key, each)
                     for key, each in known.items()
@@ -197,8 +145,13 @@ class Api:
                 key=lambda pair: pair[1].time,
             )
 
-        found = [self._outline(*pair) for pair in await asyncio.to_thread(find)]
-        return {"conversations": found, "kept": len(known)}
+        found = (await asyncio.to_thread(find))[wanted.skip :]
+        halts = [each for each in await self._calls.halts(None).get() or () if not each.resumed]
+        return {
+            "conversations": [self._outline(*pair, halts) for pair in found[:PAGE]],
+            "more": len(found) > PAGE,
+            "kept": len(known),
+        }
 
     async def timeline(self, request: web.Request) -> Json:
         query, key = self._conversation_query(request)
@@ -212,8 +165,10 @@ class Api:
             "cut": known.cut,
             "searched": known.searched is not None,
         }
-        steps = self._steps(rows, self._shows_personal(request, query, key))
-        return outline | {"steps": await asyncio.to_thread(list, steps)}
+        personal = self._shows_personal(request, query, key)
+        steps: list[Json] = await asyncio.to_thread(list, self._steps(rows, personal))
+        cited = self._steps(self._cited_elsewhere(key, steps), personal=False)
+        return outline | {"steps": steps, "elsewhere": await asyncio.to_thread(list, cited)}
 
     async def earlier(self, request: web.Request) -> Json:
         await self._feed.search_earlier(self._conversation_query(request)[1])
@@ -232,36 +187,27 @@ class Api:
             )
         )
 
-    async def halts(self, request: web.Request) -> Json:
-        _, (_, conversation, tenant) = self._conversation_query(request)
-        cached = self._calls.halts(conversation, tenant or None)
-        halts = await cached.get()
-        shown = [self._presenter.halt(h) for h in halts or () if h.tenant in (None, tenant)]
-        return {"halts": None if halts is None else shown, "error": cached.last_error}
-
     async def overview(self, request: web.Request) -> Json:
         span = request.query.get("span", str(SPANS[0]))
         if span not in map(str, SPANS):
             raise NormstreamError(f"span is one of {', '.join(map(str, SPANS))} seconds")
-        return self._feed.counts.summary(int(span), time.time())
+        loading = {"loading": not self._feed.is_started}
+        return self._feed.counts.summary(int(span), time.time()) | loading
 
     async def system(self, request: web.Request) -> Json:
         calls, show = self._calls, self._presenter
         found, lag = await asyncio.gather(calls.statuses.get(), calls.lag.get())
         statuses = found or []
-        halts = {(h.conversation, h.agent, h.tenant): h for s in statuses for h in s.halts}
         budgets = (budget for status in statuses for budget in status.budgets)
+        fullest = heapq.nlargest(12, budgets, key=lambda b: b.used / (b.max or 1))
         return {
             "known": found is not None,
             "error": calls.statuses.last_error,
             "partitions": len(statuses),
             "policies": sorted({status.policy for status in statuses} - {""}),
             "policyError": show.hide(next(filter(None, (s.policy_error for s in statuses)), None)),
-            "halts": [show.halt(halt) for halt in islice(halts.values(), _MAX_LISTED)],
-            "budgets": [
-                budget.model_dump() | {"key": show.hide(budget.key)}
-                for budget in heapq.nlargest(12, budgets, key=lambda b: b.used / (b.max or 1))
-            ],
+            "budgets": list(map(show.budget, fullest)),
+            "observed": list(map(show.name, self._feed.sightings.observed()[:PAGE])),
             "lag": lag and lag._asdict() | {"archive": _aged(lag[0]), "workers": _aged(lag[1])},
             "lagError": calls.lag.last_error,
         }
@@ -310,18 +256,44 @@ class Api:
             with suppress(ValidationError):
                 yield self._presenter.step(row, personal)
 
-    def _outline(self, key: Key, conversation: Conversation) -> Json:
+    def _cited_elsewhere(self, key: Key, steps: list[Json]) -> list[Row]:
+        """The evidence in other conversations, as far as it is in memory."""
+        real = self._presenter.real
+        places = dict.fromkeys(
+            (real(cited["conversation"]), real(cited["event"]))
+            for step in reversed(steps)
+            for finding in step["findings"]
+            for cited in finding["evidence"]
+            if cited["conversation"] != step["conversation"]
+        )
+        rows = (
+            self._recent.step((key[0], conversation, key[2]), event)
+            for conversation, event in islice(places, _MAX_CITED)
+        )
+        return [row for row in rows if row is not None]
+
+    def _outline(self, key: Key, conversation: Conversation, halts: list[HaltHistory]) -> Json:
         rows, name = conversation.steps.values(), self._presenter.name
         findings = (f for row in rows for f in row.head.findings) if conversation.notable else ()
+        rules = dict.fromkeys(f.rule for f in sorted(findings, key=importance, reverse=True))
+        rules.pop(HALTED, None)  # that halt may be over; "halted" says whether one is in force
+        agents = dict.fromkeys(row.head.input.agent for row in rows)
+        patterns = {each.agent for each in halts if not key[0] and bears_on(each, *key[1:])}
         return {
             "conversation": name(key[1]),
             "tenant": name(key[2]),
             "replay": name(key[0]),
-            "agents": [*map(name, islice(dict.fromkeys(r.head.input.agent for r in rows), 6))],
+            "agents": [*map(name, islice(agents, 6))],
+            "halted": None in patterns,
+            "haltedAgents": [
+                name(agent)
+                for agent in agents
+                if any(p and names_agent(p, agent) for p in patterns)
+            ][:6],
             "steps": len(rows),
             "held": conversation.held,
             "blocked": sum(row.head.verdict == "block" for row in rows),
-            "rules": list(islice(dict.fromkeys(finding.rule for finding in findings), 4)),
+            "rules": list(rules),
             "time": conversation.time,
         }
 

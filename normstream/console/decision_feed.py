@@ -6,16 +6,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from normstream.console.counts import Counts
+from normstream.console.counts import Counts, ObservedHalts
 from normstream.console.recent import MAX_STEPS, Key, Recent, key_of
 from normstream.console.rows import Row, rows_of
+from normstream.console.sightings import Sightings
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.json_values import encode
+from normstream.schemas.records import partition_of
 from normstream.streams.feed import Feed, Positions, RawRecord, Shard
 from normstream.streams.target import Target
 
 HISTORY = 60_000  # offsets to read at start-up, and in each step of a search
 _SEARCH_SECONDS = 3.0
+_REQUEST_SEARCH_SECONDS = 10.0
+_FIRST_OFFSET = 1  # of an embedded log; Kafka's start at 0
 _RETRY_SECONDS = 2.0
 _BATCH_ROWS = 250  # rows to process before yielding to the event loop
 
@@ -33,6 +37,7 @@ class DecisionFeed:
         on_approval: Callable[[], None] = lambda: None,
     ) -> None:
         self.recent, self.counts = recent, Counts()
+        self.sightings, self._observed_halts = Sightings(), ObservedHalts()
         self.last_error: str | None = None
         self.is_started = False  # true once it has caught up with the log
         self._target, self._history, self._on_approval = target, history, on_approval
@@ -80,7 +85,9 @@ class DecisionFeed:
                     window = max(self._history // len(left), 1)
                     starts = {s: max(floors[s] - window, bounds[s][0]) for s in left}
                     await feed.seek(ends | starts)
-                    found += await _search(feed, key, {shard: floors[shard] for shard in left})
+                    named = b'"conversation":' + encode(key[1])
+                    hits = await _search(feed, named, {shard: floors[shard] for shard in left})
+                    found += (row for row in hits if key_of(row) == key)
                     floors |= starts
                     partitions |= {row.partition for row in found}
                     if sum(row.size for row in found) > self.recent.conversation_budget:
@@ -89,13 +96,38 @@ class DecisionFeed:
                 await feed.close()
             self.recent.add_earlier(key, found, floors, whole=not left)
 
+    async def find_request(self, approval: str) -> list[Row]:
+        """The decisions on a request, from memory or else from a search of the log."""
+        shard: Shard = "decisions", partition_of(approval) or 0
+        if rows := self.recent.request(approval):
+            return rows
+        # The requests of one event have ids that start alike.
+        named = b'"approval":' + encode(f"{approval.rpartition('-')[0]}-")[:-1]
+        deadline = monotonic() + _REQUEST_SEARCH_SECONDS
+        async with self._searching:
+            feed = await self._target.open_feed(["decisions"])
+            try:
+                bounds = await feed.bounds()
+                first, floor = bounds.get(shard, (0, 0))
+                while floor > first and not self.recent.request(approval):
+                    if monotonic() > deadline:
+                        raise NormstreamError("this request is too old; the archive has it")
+                    start = max(floor - self._history, first)
+                    await feed.seek({s: end for s, (_, end) in bounds.items()} | {shard: start})
+                    for row in await _search(feed, named, {shard: floor}):
+                        self.recent.add_to_request(row)
+                    floor = start
+            finally:
+                await feed.close()
+        return self.recent.request(approval)
+
     async def _follow(self, feed: Feed) -> None:
         bounds = await feed.bounds()
         for shard, (first, end) in bounds.items():
             if shard not in self._next:
                 self._next[shard] = max(first, end - self._history // len(bounds))
-                if self._next[shard] > first:
-                    self.recent.whole = False
+                self.recent.whole &= self._next[shard] == first
+                if self._next[shard] > _FIRST_OFFSET:  # some were skipped, or have left the log
                     self._joined_late.add(shard)
         await feed.seek(self._next)
         while True:
@@ -108,7 +140,9 @@ class DecisionFeed:
 
     def _take(self, items: list[RawRecord]) -> None:
         rows = [row for row in rows_of(items) if self._is_new(row)]
+        self._observed_halts.mark(rows)
         self.recent.add(rows)
+        self.sightings.add(rows)
         self.counts.add(rows)
         if any(row.head.approval for row in rows):
             self._on_approval()
@@ -131,8 +165,9 @@ class DecisionFeed:
         return True
 
 
-async def _search(feed: Feed, key: Key, ends: dict[Shard, int]) -> list[Row]:
-    wanted, found = b'"conversation":' + encode(key[1]), []
+async def _search(feed: Feed, wanted: bytes, ends: dict[Shard, int]) -> list[Row]:
+    """The last decisions before `ends` that contain these bytes."""
+    found: list[Row] = []
     unfinished = set(ends)
     while unfinished:
         if not (items := await feed.read(2 * _SEARCH_SECONDS)):
@@ -144,6 +179,6 @@ async def _search(feed: Feed, key: Key, ends: dict[Shard, int]) -> list[Row]:
                     hits.append(item)
                 if item.offset + 1 >= ends[shard]:
                     unfinished.remove(shard)
-        found += [r for r in rows_of(hits) if key_of(r) == key]
-        del found[: -2 * MAX_STEPS]
+        found += rows_of(hits)
+        del found[: -20 * MAX_STEPS]
     return found

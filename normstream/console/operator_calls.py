@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from normstream.client.operator import Operator
 from normstream.console.single_flight import SingleFlight
+from normstream.schemas.decision import Finding
 from normstream.schemas.errors import NormstreamError
-from normstream.schemas.records import Approval, Halt
+from normstream.schemas.records import Approval, HaltHistory
 from normstream.streams.target import Target
 from normstream.streams.telemetry.lag import measure_lag
 
@@ -33,6 +34,8 @@ class OperatorCalls:
         self.policies = self._cached(self.operator.policies, inf)
         self.lag = SingleFlight(partial(measure_lag, target), self._ttl)
         self.halts = lru_cache(64)(self._halts)
+        self.obstacles = lru_cache(64)(self._obstacles)
+        self.grants = self._cached(self.operator.grants, self._ttl)
 
     async def keep_up(self) -> None:
         """Polls an embedded host, which only catches up with the log when it is called."""
@@ -48,7 +51,9 @@ class OperatorCalls:
         finally:
             self.approvals.invalidate()
             self.statuses.invalidate()
+            self.grants.invalidate()
             self.halts.cache_clear()
+            self.obstacles.cache_clear()
 
     async def close(self) -> None:
         with suppress(NormstreamError):
@@ -59,8 +64,12 @@ class OperatorCalls:
     def _open_approvals(self) -> dict[str, Approval]:
         return {approval.id: approval for approval in self.operator.approvals()}
 
-    def _halts(self, conversation: str, tenant: str | None) -> SingleFlight[list[Halt]]:
-        return self._cached(partial(self.operator.halts, conversation, tenant=tenant), self._ttl)
+    def _halts(self, conversation: str | None) -> SingleFlight[list[HaltHistory]]:
+        return self._cached(partial(self.operator.halt_histories, conversation), self._ttl)
+
+    def _obstacles(self, approval: str) -> SingleFlight[list[Finding]]:
+        held = (self.approvals.value or {})[approval]
+        return self._cached(partial(self.operator.obstacles, held), self._ttl)
 
     def _cached(self, read: Callable[[], T], ttl: float) -> SingleFlight[T]:
         return SingleFlight(

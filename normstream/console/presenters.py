@@ -11,12 +11,13 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from normstream.console.rows import Row
+from normstream.console.rows import FindingHead, Row
+from normstream.engine.pending.endings import ending_of
 from normstream.evaluators.reasons import stored_reason, stored_reasons
-from normstream.schemas.decision import DecisionRecord, Finding, Signoff
+from normstream.schemas.decision import STOPPING, STRENGTH, DecisionRecord, Finding, Signoff
 from normstream.schemas.event import Event, as_text
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import Approval, Halt
+from normstream.schemas.records import Approval, Budget, Grant, HaltHistory, Order
 from normstream.sinks.redaction import Redactor
 from normstream.text.sensitive.scanner import REDACTED, kinds_in, redact
 
@@ -56,15 +57,16 @@ class Presenter:
         """A decision, with the start of its event."""
         known = row.shown or {}
         if personal not in known:
-            record = DecisionRecord.model_validate_json(row.data)
+            record = _record_of(row)
             step = self.summary(record.input, personal) | {
                 "number": row.number,
                 "offset": record.offset,
                 "time": record.time.timestamp(),
                 "verdict": record.verdict,
-                "wouldBe": record.would_be if record.would_be != record.verdict else None,
+                "wouldBe": row.would_be,
+                "haltedBy": row.halted_by,
                 "rule": record.rule,
-                "findings": self._findings(record.findings, record.input),
+                "findings": self.findings(record.findings, record.input),
                 "signoffs": self._signoffs(record.signoffs or [], personal),
                 "approval": record.approval,
                 "repeat": record.repeat,
@@ -113,29 +115,93 @@ class Presenter:
             "id": approval.id,
             "asked": approval.asked.timestamp(),
             "expires": approval.expires.timestamp(),
-            "findings": self._findings(approval.findings, approval.event),
+            "findings": self.findings(approval.findings, approval.event),
             "needs": [needed.model_dump() for needed in approval.requirements],
             "signoffs": self._signoffs(approval.signoffs, personal),
         }
 
-    def halt(self, halt: Halt) -> Json:
-        return {
-            "conversation": self.name(halt.conversation),
-            "agent": self.name(halt.agent),
-            "tenant": self.name(halt.tenant),
-            "note": stored_reason(halt.note),
+    def closed_request(self, approval: str, rows: list[Row]) -> Json:
+        """From the decisions on its event. Nobody has to check an account in it any more."""
+        own = next(row for row in rows if row.head.approval == approval)
+        first, last = _record_of(own), _record_of(rows[-1])
+        shown = self.summary(first.input, personal=False) | self.whole(first.input, personal=False)
+        return shown | {
+            "id": approval,
+            "asked": first.time.timestamp() if own.is_held else None,
+            "findings": self.findings(first.findings, first.input),
+            "needs": [],
+            "signoffs": self._signoffs(last.signoffs or [], personal=False),
+            "closed": True,
+            "ending": self.ending(approval, rows),
         }
 
-    def _findings(self, findings: list[Finding], event: Event) -> list[Json]:
+    def ending(self, approval: str, rows: list[Row]) -> Json | None:
+        """How a request ended, if the decisions on its event show that yet."""
+        if not rows or (rows[-1].head.approval == approval and rows[-1].is_held):
+            return None
+        last = _record_of(rows[-1])
+        signoffs = last.signoffs or []
+        how = ending_of([each.approve for each in signoffs], {f.rule for f in last.findings})
+        by = [each.by for each in signoffs if each.approve == (how == "approved")]
+        ending = {"how": how, "by": by, "time": last.time.timestamp()}
+        if last.approval != approval:
+            return ending | {"how": "replaced", "by": [], "next": last.approval}
+        if how == "withdrawn":
+            return ending | {"by": [self.name(last.input.agent)]}
+        if how == "approved" and last.verdict == "block":
+            return ending | {"blocked": stored_reason(last.reason, last.input)}
+        return ending
+
+    def signed_before(self, approval: str, rows: list[Row]) -> int:
+        """How many people had answered earlier requests when this one opened."""
+        opened = _record_of(next(row for row in rows if row.head.approval == approval))
+        signoffs = opened.signoffs or () if opened.verdict == "pending" else ()
+        return sum(each.grant is None for each in signoffs)
+
+    def halt(self, halt: HaltHistory) -> Json:
+        def shown(order: Order) -> Json:
+            return order.model_dump() | {"note": self.hide(order.note)}
+
+        return self._names(halt, "conversation", "agent", "tenant") | {
+            "byRule": halt.by_rule,
+            "orders": list(map(shown, halt.orders)),
+            "resumed": halt.resumed and shown(halt.resumed),
+        }
+
+    def grant(self, grant: Grant) -> Json:
+        return self._names(grant, "id", "conversation", "tenant", "agent", "tool", "by") | {
+            "arguments": self.hide(grant.arguments),
+            "note": self.hide(grant.note),
+            "expires": grant.expires.timestamp(),
+        }
+
+    def budget(self, budget: Budget) -> Json:
+        return budget.model_dump() | {
+            "key": self.hide(budget.key),
+            "tenant": self.name(budget.tenant),
+            "conversations": list(map(self.name, budget.conversations or ())),
+        }
+
+    def findings(self, findings: list[Finding], event: Event) -> list[Json]:
+        """The strongest first, so that a list which is cut short still shows what decided."""
+        findings = sorted(findings, key=importance, reverse=True)
         reasons = stored_reasons([finding.reason for finding in findings], event)
         return [
-            finding.model_dump(exclude={"conversations"})
+            finding.model_dump(include={"rule", "action", "to", "observed"})
             | {
                 "reason": reason,
-                "evidence": list(map(self.name, _evidence_in(event.conversation, finding))),
+                "importance": importance(finding),
+                "agents": list(map(self.name, finding.agents or ())),
+                "evidence": [
+                    {"event": self.name(cited), "conversation": self.name(place)}
+                    for cited, place in _evidence(event.conversation, finding)
+                ],
             }
             for finding, reason in zip(findings, reasons, strict=True)
         ]
+
+    def _names(self, record: object, *fields: str) -> Json:
+        return {field: self.name(getattr(record, field)) for field in fields}
 
     def _signoffs(self, signoffs: Iterable[Signoff], personal: bool) -> list[Json]:
         return [each.model_dump() | {"note": self.hide(each.note, personal)} for each in signoffs]
@@ -159,8 +225,17 @@ def _written(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2)
 
 
-def _evidence_in(conversation: str, finding: Finding) -> list[str]:
-    """An id from another conversation could be taken for an event of this one."""
+def importance(finding: Finding | FindingHead) -> int:
+    """What stopped the event ranks first, then what would have, and then the rest."""
+    stopped = finding.action in STOPPING and not finding.observed
+    return stopped * len(STRENGTH) + STRENGTH[finding.action]
+
+
+def _evidence(conversation: str, finding: Finding) -> Iterable[tuple[str, str]]:
+    """Each cited id, with its conversation. That is empty if release 0.2.0 did not record it."""
     places = finding.conversations or [conversation] * len(finding.evidence)
-    pairs = zip(finding.evidence, places, strict=False)
-    return [event for event, place in pairs if place == conversation]
+    return zip(finding.evidence, places, strict=False)
+
+
+def _record_of(row: Row) -> DecisionRecord:
+    return DecisionRecord.model_validate_json(row.data)

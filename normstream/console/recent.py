@@ -7,6 +7,8 @@ evicts neither the blocks nor the conversation behind an approval request.
 from collections import OrderedDict, deque
 from collections.abc import Iterable
 
+from cachetools import LRUCache
+
 from normstream.console.rows import Row
 from normstream.streams.feed import Positions
 
@@ -18,6 +20,10 @@ Key = tuple[str | None, str, str | None]  # a conversation's replay, id and tena
 
 def key_of(row: Row) -> Key:
     return row.head.replay, row.head.conversation, row.head.input.tenant
+
+
+def _size_of(rows: Iterable[Row]) -> int:
+    return sum(row.size for row in rows)
 
 
 class Conversation:
@@ -77,7 +83,9 @@ class Recent:
         self.whole = True  # no conversation in the log has been skipped or evicted
         self.number = 0  # rises with every change
         self._all, self._notable = _RingBuffer(sixth), _RingBuffer(sixth)
-        self._tiers = (_Tier(sixth), _Tier(sixth), _Tier(2 * sixth))  # held, notable, others
+        self._tiers = (_Tier(sixth), _Tier(sixth), _Tier(3 * sixth // 2))  # held, notable, others
+        # By the place of the event: the decisions that opened and closed its requests.
+        self._requests: LRUCache[str, list[Row]] = LRUCache(sixth // 2, _size_of)
         self.conversation_budget = sixth // 2
         self._conversations: dict[Key, Conversation] = {}
 
@@ -87,10 +95,28 @@ class Recent:
             self._all.add(row)
             if row.is_notable:
                 self._notable.add(row)
+            if row.head.approval is not None:
+                self.add_to_request(row)
             key = key_of(row)
             conversation = self._detach(key)
             conversation.add(row, self.conversation_budget)
             self._insert(key, conversation)
+
+    def add_to_request(self, row: Row) -> None:
+        place = f"{row.partition}-{row.head.offset}"
+        rows = {each.head.decided_at: each for each in (*self._requests.get(place, ()), row)}
+        if not row.head.repeat and _size_of(rows.values()) <= self._requests.maxsize:
+            self._requests[place] = [rows[at] for at in sorted(rows)]
+
+    def request(self, approval: str) -> list[Row]:
+        """The decisions on the event of a request, oldest first. Its id starts with that place."""
+        rows = self._requests.get(approval.rpartition("-")[0], [])
+        return rows if any(row.head.approval == approval for row in rows) else []
+
+    def step(self, key: Key, event: str) -> Row | None:
+        known = self._conversations.get(key)
+        steps = known.steps.values() if known else ()
+        return next((row for row in steps if row.head.event == event), None)
 
     def add_earlier(self, key: Key, rows: list[Row], searched: Positions, whole: bool) -> None:
         """Merges in the rows that a search of the log found for one conversation."""

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from normstream.schemas.decision import Action, Verdict
+from normstream.engine.aggregation import FOLLOW_UP_AGENT
+from normstream.schemas.decision import Action, Purpose, Verdict
 from normstream.schemas.event import Kind
 from normstream.streams.feed import RawRecord
 
@@ -24,6 +25,7 @@ class FindingHead(Struct, gc=False):
 class EventHead(Struct, gc=False):
     kind: Kind
     agent: str
+    tool: str | None = None
     tenant: str | None = None
 
 
@@ -40,6 +42,10 @@ class Head(Struct, gc=False):
     would_be: Verdict | None = None
     approval: str | None = None
     replay: str | None = None
+    event: str = ""
+    policy: str = ""
+    purpose: Purpose = "check"
+    repeat: bool = False
 
 
 class Row(Struct, gc=False):
@@ -50,10 +56,29 @@ class Row(Struct, gc=False):
     size: int
     number: int = 0  # in order of arrival
     shown: dict[bool, dict[str, Any]] | None = None  # cached JSON, with and without personal data
+    searched: tuple[str, bool] | None = None  # the last search, and whether it found this row
+    halted_by: str | None = None  # a rule in observe mode that would have halted its conversation
 
     @property
     def is_notable(self) -> bool:
-        return self.head.verdict != "allow" or bool(self.head.findings)
+        return self.head.verdict != "allow" or bool(self.head.findings or self.halted_by)
+
+    @property
+    def is_settlement(self) -> bool:
+        """It ends a request for approval, so its event has had a decision before."""
+        return self.head.approval is not None and self.head.verdict != "pending"
+
+    @property
+    def is_follow_up(self) -> bool:
+        """It carries findings across conversations, and is about no agent's event."""
+        return self.head.input.agent == FOLLOW_UP_AGENT
+
+    @property
+    def would_be(self) -> Verdict | None:
+        """The verdict without observe mode, if that is another. Each event has it only once."""
+        head = self.head
+        verdict = "block" if self.halted_by else head.would_be
+        return None if verdict == head.verdict or head.repeat or self.is_settlement else verdict
 
     @property
     def is_held(self) -> bool:

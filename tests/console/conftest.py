@@ -9,6 +9,7 @@ from normstream import Event, Gate, Operator
 from tests.support.cluster import Workers
 from tests.support.console import Console
 from tests.support.tools import require
+from tests.support.topics import eventually
 
 POLICY = Path(__file__).with_name("policy.yaml")
 
@@ -26,6 +27,16 @@ class Site:
 
     def call(self, tool, args=None, **fields):
         return self.check(kind="tool_call", tool=tool, args=args, **fields)
+
+    def caught_up(self, decision):
+        """Waits until the console has read this decision."""
+        about = {"conversation": decision.conversation}
+        eventually(
+            lambda: any(
+                step["event"] == decision.event
+                for step in self.console.get("decisions", **about)["decisions"]
+            )
+        )
 
     @contextmanager
     def for_one_test(self):

@@ -12,14 +12,10 @@ from normstream.console.recent import Recent
 from normstream.streams.feed import ARCHIVER
 from normstream.streams.target import Target
 from normstream.streams.telemetry.lag import measure_lag
+from tests.support.console import run
 from tests.support.topics import eventually
 
 pytestmark = pytest.mark.parametrize("site", ["embedded", "kafka"], indirect=True)
-
-
-def run(work):
-    with ThreadPoolExecutor(1) as thread:  # Playwright's loop has this one
-        return thread.submit(asyncio.run, work).result()
 
 
 def test_approving_a_waiting_call_runs_its_tool(site, visit):
@@ -168,6 +164,8 @@ def test_the_archives_lag_is_what_came_after_its_commit(site):
 
 
 def test_a_conversation_from_before_the_console_started_is_found_in_the_log(site):
+    held = site.call("refund", {"amount": 900}, conversation="long-ago")
+    site.operator.deny(held.approval, by="bo")
     for number in range(3):
         site.call("read", {"page": number}, id=f"old-{number}")
     for number in range(40):
@@ -186,6 +184,10 @@ def test_a_conversation_from_before_the_console_started_is_found_in_the_log(site
         assert feed.counts.since is not None
         while not ((found := feed.recent.conversation(key)) and found.whole):
             await feed.search_earlier(key)
+        assert feed.recent.request(held.approval) == []
+        answered = await feed.find_request(held.approval)
+        assert [row.head.verdict for row in answered] == ["pending", "block"]
+        assert await feed.find_request("0-1-nothing") == []
         following.cancel()
         return list(found.steps.values())
 

@@ -13,6 +13,7 @@ from tests.support.console import Console, links_in
 from tests.support.topics import eventually
 
 LOOKS = "state inbox request decisions conversations timeline earlier step halts overview system"
+LOOKS += " endings obstacles grants names"
 SECRET = "ghp_" + "a1B2c3D4e5F6" * 3
 PROXIED = {"X-Forwarded-For": "127.0.0.1", "X-Forwarded-User": "ann", "Remote-User": "ann"}
 
@@ -20,7 +21,7 @@ PROXIED = {"X-Forwarded-For": "127.0.0.1", "X-Forwarded-User": "ann", "Remote-Us
 def test_nothing_is_given_without_a_token_even_to_loopback_or_a_proxy(site):
     token = site.console.token("ann")
     routes = [("GET", name) for name in [*LOOKS.split(), "policy"]]
-    for method, name in [*routes, ("POST", "answer"), ("POST", "change")]:
+    for method, name in [*routes, ("POST", "answer"), ("POST", "change"), ("POST", "revoke")]:
         headers = PROXIED | {"Cookie": f"token={token}"}
         assert site.console.send(method, f"/api/{name}?token={token}", None, headers)[0] == 401
 
@@ -114,7 +115,9 @@ def test_no_view_gives_a_secret_and_a_name_that_held_one_still_works(site):
         steps,
         *map(get, ("inbox", "decisions", "conversations", "overview", "system")),
         get("request", id=held.approval),
-        get("halts", **about),
+        get("halts"),
+        get("names"),
+        get("obstacles", id=held.approval),
         *(get("step", offset=step["offset"], **about) for step in steps),
     ]
     assert site.console.post("change", do="resume", conversation=shown)[0] == 200

@@ -4,11 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.console import links_in
+from tests.support.console import PHONE, links_in
 from tests.support.processes import start_normstream
 from tests.support.topics import eventually
 
-PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 
 
@@ -63,7 +62,7 @@ def test_the_inbox_holds_still_and_keeps_a_note(site, visit):
 
     site.operator.deny(first.approval, by="bo")
     third = site.call("refund", {"amount": 603})
-    expect(rows).to_have_text([re.compile(r) for r in ("601.*Closed", "602.*left", "603.*left")])
+    expect(rows).to_have_text([re.compile(r) for r in ("601.*by bo", "602.*left", "603.*left")])
     assert (rows.nth(1).bounding_box(), deny.bounding_box()) == places
     page.keyboard.type("ought")
     rows.nth(2).click()
@@ -78,7 +77,7 @@ def test_the_inbox_holds_still_and_keeps_a_note(site, visit):
     site.operator.approve(third.approval, "mine", by="bo")
     expect(page.get_by_role("region", name="Request")).to_contain_text("approved by bo: mine")
     expect(deny).to_be_disabled()
-    expect(rows).to_have_text([re.compile("Closed|Denied")] * 3)
+    expect(rows).to_have_text([re.compile(r) for r in ("Denied by bo", "by ann", "Approved by bo")])
     page.get_by_role("button", name="Clear closed").click()
     expect(page.get_by_text("Nothing is waiting for approval")).to_be_visible()
 
@@ -99,7 +98,7 @@ def test_a_quorum_by_keyboard_and_by_phone(site, visit):
     page = visit(site.console.links["ann"])
     approve = page.get_by_role("button", name="Approve")
     expect(approve).to_be_enabled()
-    for _ in range(15):
+    for _ in range(40):
         if not approve.evaluate("button => button === document.activeElement"):
             page.keyboard.press("Tab")
     page.keyboard.press("Enter")
@@ -110,7 +109,7 @@ def test_a_quorum_by_keyboard_and_by_phone(site, visit):
     expect(phone.get_by_role("region", name="Request")).to_contain_text("approved by ann")
     phone.get_by_role("button", name="Approve").tap()
     assert [each.by for each in site.gate.wait(held).signoffs] == ["ann", "bo"]
-    expect(page.get_by_text("This request is allowed.")).to_be_visible()
+    expect(page.get_by_text("Approved by ann and bo at")).to_be_visible()
     for view, loaded in (
         ("inbox", ".requests a"),
         ("decisions", ".rows a"),

@@ -1,11 +1,20 @@
 """A real `normstream console` process, and a plain HTTP client for it."""
 
+import asyncio
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
 from tests.support.processes import NORMSTREAM, Process, free_port
+
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+
+
+def run(work):
+    with ThreadPoolExecutor(1) as thread:  # Playwright's loop has this one
+        return thread.submit(asyncio.run, work).result()
 
 
 def links_in(output):

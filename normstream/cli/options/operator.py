@@ -10,6 +10,7 @@ from normstream.cli.options.common import target_options
 from normstream.client.operator import Operator
 from normstream.streams.target import Target
 
+_TARGET = "normstream.target"
 note_option = click.option("--note", default="", help="Why, for the record.")
 json_option = click.option("--json", "as_json", is_flag=True, help="One line of JSON each.")
 _name_option = click.option(
@@ -27,12 +28,19 @@ def operator_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def with_operator(target: Target, name: str | None, **others: Any) -> Any:
+        click.get_current_context().meta[_TARGET] = target
         with Operator(
             log=target.log, kafka=target.kafka, prefix=target.prefix, name=name
         ) as opened:
             return command(operator=opened, **others)
 
     return target_options(_name_option(with_operator))
+
+
+def current_target() -> Target:
+    """The log that `operator_options` has opened."""
+    target: Target = click.get_current_context().meta[_TARGET]
+    return target
 
 
 def scope_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,7 +3,9 @@
 import { conversation, conversations } from "./conversations.js";
 import { decisions } from "./decisions.js";
 import { h, put, say, spelled, text } from "./dom.js";
+import { haltBanner } from "./halts.js";
 import { inbox } from "./inbox.js";
+import { forgetPlaces, leavePlace, moveByArrow, placeAt, returnTo } from "./lists.js";
 import { overview } from "./overview.js";
 import { counted, number } from "./parts.js";
 import { get, keepToken, poll, report, session, signOut, takeToken } from "./session.js";
@@ -15,28 +17,40 @@ const byId = (id) => document.getElementById(id);
 let visit = new AbortController(); // aborted on sign-out
 let shown = null;
 let waiting = 0;
+let drawHalts = null;
+let isGoingUp = false; // by a link such as "All conversations", which returns as Back does
 
 function updateTitle() {
   const view = nav.querySelector("[aria-current]")?.firstChild.textContent.trim();
   document.title = `${waiting ? `(${waiting}) ` : ""}${view ? `${view} · ` : ""}normstream`;
 }
 
-function route() {
+/** `left` is the address that the reader comes from, if any. */
+function route(left) {
   const [, asked, rest] = /^#\/(\w*)\??(.*)/s.exec(location.hash) ?? [];
   const name = Object.hasOwn(VIEWS, asked) ? asked : "inbox";
   const params = Object.fromEntries(new URLSearchParams(rest));
-  if (shown?.name === name && shown.go) return shown.go(params);
+  if (left) leavePlace(left, shown.memory);
+  // A step of the browser's history has a state only if it was shown before.
+  const known = history.state || isGoingUp ? placeAt(location.hash) : undefined;
+  history.replaceState("shown", "");
+  isGoingUp = false;
+  if (!(shown?.name === name && shown.go?.(params))) open(name, params, known?.memory ?? {});
+  drawHalts();
+  returnTo(known);
+}
+
+function open(name, params, memory) {
   const isFirst = !shown;
   shown?.life.abort();
   const life = new AbortController();
-  shown = { name, life, ...VIEWS[name](params, life.signal) };
+  shown = { name, life, memory, ...VIEWS[name](params, life.signal, memory) };
   put(main, shown.node);
   for (const link of nav.children) {
     if (link.hash.startsWith(`#/${name}`)) link.setAttribute("aria-current", "page");
     else link.removeAttribute("aria-current");
   }
   updateTitle();
-  scrollTo(0, 0);
   if (!isFirst) main.focus({ preventScroll: true });
 }
 
@@ -50,6 +64,7 @@ function enter(state) {
     h("span", state.approver ? [h("b", text(state.approver)), " · approver"] : "Viewer"),
     h("button.plain", { type: "button", onclick: () => signOut() }, "Sign out"),
   );
+  drawHalts = haltBanner(byId("halts"), visit.signal, (halt) => shown?.showsHalt?.(halt));
   route();
 }
 
@@ -65,6 +80,7 @@ function leave() {
   visit.abort();
   shown?.life.abort();
   shown = null;
+  forgetPlaces();
   nav.hidden = true;
   nav.querySelector("[aria-current]")?.removeAttribute("aria-current");
   document.querySelector("dialog")?.remove();
@@ -95,6 +111,12 @@ function askForLink(why) {
 
 session.onSignOut = askForLink;
 byId("skip").addEventListener("click", () => main.focus());
-addEventListener("hashchange", () => (takeToken() ? start() : shown && route()));
+main.addEventListener("click", (event) => (isGoingUp = Boolean(event.target.closest("a.back"))));
+addEventListener("keydown", (event) => {
+  const link = moveByArrow(event);
+  if (link) shown.arrive?.(link);
+});
+addEventListener("hashchange", ({ oldURL }) => (takeToken() ? start() : shown && route(new URL(oldURL).hash)));
+history.scrollRestoration = "manual";
 takeToken();
 start();

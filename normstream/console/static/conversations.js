@@ -1,38 +1,45 @@
 // Conversation views: the list, and a single conversation.
 
-import { h, keyed, redraw, say, text } from "./dom.js";
-import { askToChange, haltNotice } from "./halts.js";
+import { h, redraw, text } from "./dom.js";
+import { grantList } from "./grants.js";
+import { askToChange, haltList } from "./halts.js";
+import { lastAddress, liveList } from "./lists.js";
 import {
-  badge, choice, conversationUrl, counted, empty, filters, isInUse, labelled, number, place, search,
-  tenantBadge, time,
+  badge, choice, conversationUrl, counted, empty, filters, labelled, search, tenantBadge, time,
 } from "./parts.js";
-import { get, poll, report, session } from "./session.js";
+import { get, session } from "./session.js";
 import { timeline } from "./timeline.js";
 
-export function conversations(params, signal) {
+const MOST_RULES = 4;
+
+export function conversations(params, signal, memory) {
   const list = h("ul.rows.conversations", { "aria-label": "Conversations" });
-  const [status, ending] = [h("span.muted"), h("div")];
-  let wanted = 1;
   const { form, values } = filters(
     "conversations",
-    () => refresh((wanted += 1)),
-    labelled("Show", choice("verdict", { "": "All", flagged: "With any finding" }, params.verdict)),
-    labelled("Conversation", search("conversation", params.conversation, "any part of its id")),
-    labelled("Tenant", search("tenant", params.tenant, "a name, or part*")),
+    () => live.reset(),
+    labelled("Show", choice("verdict", { "": "All", flagged: "Any finding" }, params.verdict)),
+    labelled("Conversation", search("conversation", params.conversation, "part of its id")),
+    labelled("Tenant", search("tenant", params.tenant, "name, part*")),
   );
-  const refresh = poll(signal, 2, async () => {
-    const [asked, typed] = [wanted, values()];
-    const got = await get("conversations", typed);
-    if (asked !== wanted || (!wanted && isInUse(list))) return;
-    wanted = 0;
-    say(status, `${number(got.kept)} in memory`);
-    keyed(list, got.conversations, JSON.stringify, row);
-    redraw(ending, [got.conversations.length > 0, typed.conversation, typed.tenant], ([some, id, tenant]) => {
+  const live = liveList(list, signal, memory, {
+    noun: "conversation",
+    seconds: 2,
+    async load(shown) {
+      const { conversation: id, tenant } = values();
+      const { conversations: found, more } = await get("conversations", { ...values(), skip: shown.length });
+      // New conversations push listed ones onto the next page.
+      const listed = new Set(shown.map((each) => conversationUrl(each)));
+      return { items: found.filter((each) => !listed.has(conversationUrl(each))), more, id, tenant };
+    },
+    keyOf: JSON.stringify,
+    row,
+    ending({ shown, id, tenant }) {
+      if (shown) return h("p.muted", `${counted(shown, "conversation")}: all that the console has in memory.`);
       const link = id && h("a", { href: conversationUrl({ conversation: id, tenant }) }, "Search the log for ", text(id));
-      return !some && empty("No conversations to show", link);
-    });
+      return empty("No conversations to show", link);
+    },
   });
-  return { node: h("div", h("div.title", h("h1", "Conversations"), status), form, list, ending) };
+  return { node: h("div", h("div.title", h("h1", "Conversations"), live.status, live.pause), form, list, live.end) };
 }
 
 function row(each) {
@@ -51,38 +58,39 @@ function row(each) {
         "div.place.tags",
         tenantBadge(each),
         each.replay && badge("observed", "replay"),
-        each.rules.map((rule) => badge("notice", text(rule))),
+        each.rules.slice(0, MOST_RULES).map((rule) => badge("notice", text(rule))),
+        each.rules.length > MOST_RULES && badge("notice", `+${each.rules.length - MOST_RULES}`),
         each.held > 0 && badge("pending", `${each.held} held`),
         each.blocked > 0 && badge("block", `${each.blocked} blocked`),
+        each.halted ? badge("block", "halted") : each.haltedAgents.map((agent) => badge("block", [text(agent), " halted"])),
       ),
     ),
   );
 }
 
-export function conversation({ id = "", tenant, replay, at }, signal) {
-  const about = { conversation: id, tenant, replay };
-  const [halted, control] = [h("div"), h("span.control")];
-  // Halts apply to live conversations only, so a replay has no halt controls.
-  const refresh = replay || poll(signal, 2, async () => {
-    const { halts, error } = await get("halts", about);
-    if (signal.aborted) return;
-    report(halted, error);
-    redraw(halted, halts, () => halts?.map((halt) => haltNotice(halt, refresh)));
-    const isHalted = Boolean(halts?.some((halt) => halt.conversation && !halt.agent && (halt.tenant || !tenant)));
-    const onclick = () => askToChange("halt", { conversation: id, tenant }, refresh);
+export function conversation({ id = "", tenant, replay, at, event }, signal) {
+  const about = { conversation: id, tenant };
+  const control = h("span.control");
+  function onHalts(halts) {
+    const isHalted = halts.some((halt) => halt.conversation && !halt.agent && (halt.tenant || !tenant));
+    const onclick = () => askToChange("halt", about);
     redraw(control, isHalted, () =>
       !isHalted && session.approver && h("button.danger", { type: "button", onclick }, "Halt conversation"),
     );
-  });
-  signal.addEventListener("abort", () => report(halted, null));
-  const story = timeline(about, signal, { at: at && Number(at) });
+  }
+  // A halt of an agent may not concern this conversation, so it is left to the banner.
+  const isOwn = (halt) => (halt.conversation ? halt.conversation === id : !halt.agent && !halt.resumed);
+  const isTenants = (halt) => (halt.tenant ?? undefined) === tenant || (!halt.tenant && !halt.byRule);
+  const story = timeline({ ...about, replay }, signal, { at: at && Number(at), event });
   return {
     node: h(
       "div",
-      h("a.back", { href: place("conversations", {}) }, "← All conversations"),
+      h("a.back", { href: lastAddress("conversations") }, "← All conversations"),
       h("div.title", h("h1", text(id)), tenantBadge(about), replay && badge("observed", "replay"), control),
-      halted,
+      // Halts and grants apply to live conversations only.
+      !replay && [haltList(about, signal, { only: isOwn, onHalts }), grantList(about, signal)],
       story.node,
     ),
+    showsHalt: (halt) => !replay && isTenants(halt) && isOwn(halt),
   };
 }

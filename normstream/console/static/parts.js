@@ -4,8 +4,13 @@ import { h, text } from "./dom.js";
 import { now, query } from "./session.js";
 
 export const VERDICTS = { allow: "Allowed", pending: "Held", block: "Blocked" };
-const TONES = { approve: "pending", block: "block", halt: "block", allow: "allow" };
-const ACTIONS = { approve: "hold" };
+const TONES = { approve: "pending", grant: "allow", block: "block", halt: "block", allow: "allow" };
+const ACTIONS = { approve: "hold", "stay halted": "block after its halt" };
+const DONE = { grant: "granted", mask: "masked" };
+const MARKS = {
+  "mark.code": "Characters that can't be seen are shown by their codes.",
+  "mark.mixed": "An underlined word mixes alphabets, so it may not be what it looks like.",
+};
 
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 2 });
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -39,7 +44,7 @@ export const verdict = (step) => badge(step.verdict, VERDICTS[step.verdict]);
 
 /** Such as "block", or in observe mode "would block". */
 export function action(name, observed, to) {
-  const label = `${observed ? "would " : ""}${ACTIONS[name] ?? name}`;
+  const label = observed ? `would ${ACTIONS[name] ?? name}` : (DONE[name] ?? ACTIONS[name] ?? name);
   return badge(observed ? "observed" : (TONES[name] ?? "notice"), [label, to && [" to ", text(to)]]);
 }
 
@@ -54,10 +59,24 @@ export function finding(found) {
   );
 }
 
-export function signoff({ by, approve, note }) {
+export const isMasked = ({ findings }) => findings.some((found) => found.action === "mask" && !found.observed);
+
+/** The start of an event's text. If the policy masked it, the placeholders stand out. */
+export function excerpt(step, length = Infinity) {
+  const words = step.text.slice(0, length);
+  if (!isMasked(step)) return text(words);
+  return words.split(/(\[[a-z_]+\])/).map((part, index) => (index % 2 ? h("mark.masked", { title: "Masked by the policy" }, part) : text(part)));
+}
+
+/** For a step that follows a halt in observe mode. */
+export function observedHalt({ haltedBy, wouldBe }) {
+  return haltedBy && wouldBe && finding({ action: "block", observed: true, rule: haltedBy, reason: "it would have halted this conversation earlier" });
+}
+
+export function signoff({ by, approve, note, grant }) {
   const tone = approve ? "allow" : "block";
   const who = h("b", text(by));
-  return h("div.finding", badge(tone, approve ? "approved" : "denied"), " by ", who, note && [": ", text(note)]);
+  return h("div.finding", badge(tone, grant ? "granted" : approve ? "approved" : "denied"), " by ", who, note && [": ", text(note)]);
 }
 
 /** Who did what, such as "support calls stripe.refund". */
@@ -69,8 +88,9 @@ export function headline(step) {
   return [agent, " to ", step.to ? h("b", text(step.to)) : "everyone"];
 }
 
-export function conversationUrl({ conversation, tenant, replay }, at) {
-  return place("conversation", { id: conversation, tenant, replay, at });
+/** `step` names one to scroll to: `at` its offset, or by its `event` id. */
+export function conversationUrl({ conversation, tenant, replay }, step) {
+  return place("conversation", { id: conversation, tenant, replay, ...step });
 }
 
 /** Two tenants may use one id, so a conversation is shown with its tenant. */
@@ -84,6 +104,33 @@ export function fields(list) {
     list.length > 0 &&
     h("dl.fields", list.map((field) => h("div", h("dt", text(field.name)), h("dd", value(field)))))
   );
+}
+
+/** All that a request's event holds, with a legend for the marks in it. */
+export function wholeEvent(request) {
+  const { kind, args, said, others, hidden } = request;
+  const sentWith = others.filter(({ name }) => name !== "id" && name !== "tenant");
+  const node = h(
+    "div",
+    kind === "tool_call" && [h("h3", "Arguments"), fields(args) || h("p.muted", "None")],
+    said.length > 0 && [h("h3", "Content"), fields(said)],
+    sentWith.length > 0 && [h("h3", "Sent with it"), fields(sentWith)],
+  );
+  return [
+    node,
+    Object.entries(MARKS).map(([mark, meaning]) => node.querySelector(mark) && h("p.problem", meaning)),
+    isMasked(request) && h("p.muted", "The policy has masked parts of this. It runs as shown, with the placeholders."),
+    hidden > 0 && h("p.muted", `${counted(hidden, "sensitive value")} hidden, shown as [kind:code]. Equal codes mean equal values.`),
+  ];
+}
+
+/** Opens a dialog with a form in it. */
+export function modal(onsubmit, question, ...body) {
+  const form = h("form", { onsubmit }, h("h2", { id: "question" }, question), body);
+  const dialog = h("dialog.card", { "aria-labelledby": "question", onclose: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
 }
 
 export function empty(title, advice) {
@@ -104,6 +151,13 @@ export function search(name, value, placeholder) {
   return h("input", { type: "search", name, value, placeholder, maxlength: 1024, ...plain });
 }
 
+export function textSearch(value) {
+  return h("label.text", h("span", "Search"), search("text", value, "words, or name=value"));
+}
+
+/** Changes the address without adding a step to the browser's history. */
+export const rewrite = (address) => history.replaceState(history.state, "", address);
+
 /** A form whose values are kept in the address, so that a filtered view can be linked to. */
 export function filters(view, changed, ...controls) {
   let timer;
@@ -113,12 +167,14 @@ export function filters(view, changed, ...controls) {
     clearTimeout(timer);
     timer = setTimeout(() => {
       if (!form.isConnected) return;
-      history.replaceState(null, "", place(view, values()));
+      rewrite(place(view, values()));
       changed();
     }, 150);
   });
   return { form, values };
 }
+
+export const isWide = () => matchMedia("(min-width: 800px)").matches;
 
 /** Whether someone is about to click in `node`, or is moving through it by keyboard. */
 export function isInUse(node) {

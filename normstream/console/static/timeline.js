@@ -1,20 +1,26 @@
 // Timeline of a conversation's steps, with each finding's evidence marked.
 
 import { h, keyed, put, redraw, text } from "./dom.js";
+import { citation, evidence } from "./evidence.js";
 import { lanes } from "./lanes.js";
-import { badge, counted, headline, empty, fields, finding, place, sentence, signoff, time, verdict } from "./parts.js";
+import {
+  badge, counted, headline, empty, excerpt, fields, finding, observedHalt, place, sentence,
+  signoff, time, verdict,
+} from "./parts.js";
 import { get, poll } from "./session.js";
 
 const MOST_FINDINGS = 6;
 
-/** `at` is the offset of a step to scroll to. */
-export function timeline(about, signal, { at, onSteps } = {}) {
+/** It scrolls to the step that is `at` an offset, or has the id `event`. */
+export function timeline(about, signal, { at, event, onSteps } = {}) {
   const [summary, picture, notice] = [h("div.objections"), h("div"), h("div")];
   const list = h("ol.steps", { "aria-label": "Steps" });
   const node = h("div.timeline", picture, summary, notice, list);
   let data = null;
   let nodes = new Map();
+  let known = new Map(); // these steps, and those of other conversations that they cite
   let searching = false;
+  let isWanted = (step) => step.offset === at || step.event === event;
 
   function jump(offset) {
     const found = nodes.get(keyOf(data.steps.find((step) => step.offset === offset) ?? {}));
@@ -47,9 +53,17 @@ export function timeline(about, signal, { at, onSteps } = {}) {
 
   function draw() {
     const { steps } = data;
-    const evidence = evidenceOf(steps);
-    const rulesOf = (step) => [...(evidence.get(step.event) ?? [])];
-    nodes = keyed(list, steps, keyOf, (step) => stepItem(step, about));
+    const citers = citersOf(steps);
+    const rulesOf = (step) => [...(citers.get(citation(step)) ?? [])];
+    // A repeated id cites the first step that had it.
+    known = new Map([...data.elsewhere, ...steps].reverse().map((step) => [citation(step), step]));
+    const groups = byRule(steps);
+    const explain = (step) => (found) => {
+      const isFirst = groups.some((group) => group.found === found);
+      const isOffPage = found.agents.length > 0 || found.evidence.some((each) => each.conversation !== step.conversation);
+      return [finding(found), evidence(found, step, () => known, jump, isWanted(step) || (isFirst && isOffPage))];
+    };
+    nodes = keyed(list, steps, keyOf, (step) => stepItem(step, about, explain(step)));
     for (const step of steps) {
       const item = nodes.get(keyOf(step));
       const rules = rulesOf(step);
@@ -61,14 +75,15 @@ export function timeline(about, signal, { at, onSteps } = {}) {
     const scrolled = picture.querySelector(".scroll")?.scrollLeft;
     put(picture, steps.length > 1 && lanes(steps, node.clientWidth, (step) => rulesOf(step).length > 0, jump));
     picture.querySelector(".scroll")?.scrollTo(scrolled ?? 1e6, 0);
-    const groups = about.approval ? [] : byRule(steps);
-    redraw(summary, groups, () =>
-      groups.map(({ found, offset, count }) => {
+    const listed = about.approval ? [] : groups;
+    redraw(summary, listed, () => [
+      listed.slice(0, MOST_FINDINGS).map(({ found, offset, count }) => {
         const label = count > 1 ? `Show the first of ${counted(count, "step")}` : "Show the step";
         const button = h("button.plain", { type: "button", onclick: () => jump(offset) }, label);
         return h("div.objection", finding(found), button);
       }),
-    );
+      listed.length > MOST_FINDINGS && h("p.muted", `And ${counted(listed.length - MOST_FINDINGS, "more rule")}, in the steps below.`),
+    ]);
     drawNotice();
   }
 
@@ -79,9 +94,10 @@ export function timeline(about, signal, { at, onSteps } = {}) {
     data = got;
     draw();
     onSteps?.(data.steps);
-    if (at != null && data.steps.some((step) => step.offset === at)) {
-      jump(at);
-      at = null;
+    const wanted = data.steps.find(isWanted);
+    if (wanted) {
+      jump(wanted.offset);
+      isWanted = () => false;
     }
     if (isFirst && !data.whole && !data.cut && !data.searched) await lookBack();
   });
@@ -92,12 +108,12 @@ function keyOf(step) {
   return `${step.offset} ${step.verdict} ${step.approval}`;
 }
 
-/** The rules that cite each event. */
-function evidenceOf(steps) {
+/** The rules that cite each step. */
+function citersOf(steps) {
   const rules = new Map();
   for (const step of steps) {
-    for (const { rule, evidence } of step.findings) {
-      for (const id of evidence) if (id !== step.event) rules.set(id, (rules.get(id) ?? new Set()).add(rule));
+    for (const { rule, evidence: cited } of step.findings) {
+      for (const key of cited.map(citation)) if (key !== citation(step)) rules.set(key, (rules.get(key) ?? new Set()).add(rule));
     }
   }
   return rules;
@@ -111,11 +127,11 @@ function byRule(steps) {
       groups.get(found.rule).count += 1;
     }
   }
-  return [...groups.values()].slice(0, MOST_FINDINGS);
+  return [...groups.values()].sort((a, b) => b.found.importance - a.found.importance);
 }
 
-function stepItem(step, about) {
-  const body = h("div", step.text && h(step.kind === "message" ? "p.said" : "pre.said", text(step.text), step.cut && "…"));
+function stepItem(step, about, explain) {
+  const body = h("div", step.text && h(step.kind === "message" ? "p.said" : "pre.said", excerpt(step), step.cut && "…"));
   async function showAll() {
     try {
       const whole = await get("step", { ...about, offset: step.offset });
@@ -127,7 +143,6 @@ function stepItem(step, about) {
     }
   }
   const more = h("button.plain", { type: "button", onclick: showAll }, step.cut ? "Show all" : "Details");
-  const isOpen = step.verdict === "pending" && step.approval;
   const item = h(
     `li.step.${step.verdict}`,
     { tabindex: -1 },
@@ -141,9 +156,10 @@ function stepItem(step, about) {
       h("span.when", more, time(step.time)),
     ),
     body,
-    step.findings.map(finding),
+    observedHalt(step),
+    step.findings.map(explain),
     step.signoffs.map(signoff),
-    isOpen && step.approval !== about.approval && h("a", { href: place("inbox", { id: step.approval }) }, "Open the request"),
+    step.approval && step.approval !== about.approval && h("a", { href: place("inbox", { id: step.approval }) }, "Open the request"),
   );
   return item;
 }
