@@ -122,7 +122,7 @@ def _abbreviated(name: str, table: _Table) -> _Option | None:
 @cache
 def _table(key: str) -> _Table:
     entries = OPTIONS.get(key, "").split()
-    options = {}
+    options: dict[str, _Option] = {}
     for entry in entries:
         if entry[0] == "-":
             names = entry.rstrip("=?")
