@@ -4,8 +4,8 @@ import asyncio
 import inspect
 import logging
 import os
-import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Literal, Union, cast, get_args, get_origin, overload
@@ -21,14 +21,11 @@ from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.event import Event, replace_unchecked
 from normstream.schemas.identity import EXECUTOR, SUBJECT
 from normstream.schemas.json_values import text_to_bytes
-from normstream.schemas.policy import Retention
-from normstream.schemas.records import SetPolicy
-from normstream.schemas.settings import parse_duration
-from normstream.streams.embedded.clock import STEP_SECONDS, steady_time
 from normstream.streams.executor_groups import EXECUTORS, group_for, progress
 from normstream.streams.feed import Positions, RawRecord, Start
 from normstream.streams.host import Host
-from normstream.streams.identity.executors import register
+from normstream.streams.http.address import ServiceAddress, TokenSource
+from normstream.streams.identity.executors import oldest_runnable, register
 from normstream.streams.identity.vouching_host import VouchingHost
 from normstream.streams.signing import KeyProblem
 from normstream.streams.target import DEFAULT_PREFIX, Target
@@ -53,8 +50,8 @@ class Execution:
 class Executor:
     """It claims an intent before running it, so that no redelivery or crash runs one twice.
 
-    Unless it is not `exclusive`, it registers its tools, and from then on nobody else may run them
-    or report their results. On Kafka that takes the signing key: `key`, or NORMSTREAM_KEY.
+    An `exclusive` one registers its tools, and from then on nobody else may run them or report
+    their results. On Kafka that takes the signing key: `key`, or NORMSTREAM_KEY.
     """
 
     def __init__(
@@ -63,6 +60,8 @@ class Executor:
         log: str | os.PathLike[str] | None = None,
         kafka: str | None = None,
         prefix: str = DEFAULT_PREFIX,
+        url: str | None = None,
+        token: TokenSource | None = None,
         group: str | None = None,
         concurrency: int = 16,
         on_execution: Callable[[Execution], object] | None = None,
@@ -72,7 +71,13 @@ class Executor:
     ) -> None:
         if require_identity and not exclusive:
             raise NormstreamError("only an exclusive executor can require an identity")
-        self._target = Target(log, kafka, prefix)
+        is_remote = url is not None or token is not None
+        if is_remote and (url is None or log or kafka or group or key or not exclusive):
+            raise NormstreamError(
+                "an executor on the service takes `url` and `token`, and no `log`, `kafka`, "
+                "`group`, `key` or `exclusive`"
+            )
+        self._source = Target(log, kafka, prefix) if url is None else ServiceAddress(url, token)
         self._exclusive, self._require_identity, self._key = exclusive, require_identity, key
         self._group = group
         self._slots = asyncio.Semaphore(concurrency)
@@ -105,24 +110,37 @@ class Executor:
 
     async def run(self) -> None:
         """Until cancelled. A conversation's intents run in order, and others' beside them."""
-        target = self._target
+        async with AsyncExitStack() as resources:
+            host, batches = await self._connect(resources)
+            events = EventFactory(Requester(cast(Host, host)), None, None)
+            async for batch in batches:
+                queues: dict[tuple[str | None, str], list[Event]] = {}
+                for record in filter(self._is_ours, batch):
+                    key = record.input.tenant, record.conversation
+                    queues.setdefault(key, []).append(record.input)
+                async with asyncio.TaskGroup() as tasks:
+                    for calls in queues.values():
+                        tasks.create_task(self._execute_all(events, calls))
+
+    async def _connect(
+        self, resources: AsyncExitStack
+    ) -> tuple[VouchingHost, AsyncIterator[list[DecisionRecord]]]:
+        if isinstance(target := self._source, ServiceAddress):
+            from normstream.streams.http.executor_client import polled_intents
+            from normstream.streams.http.host import HttpHost
+
+            service = HttpHost(target)
+            resources.push_async_callback(asyncio.to_thread, service.close)
+            # The service fills in the identity, from the token.
+            intents = polled_intents(service, self._tools, self._require_identity)
+            return VouchingHost(service, None), intents
         host = await asyncio.to_thread(target.open_host, self._key)
-        vouching = cast(Host, VouchingHost(host, _IDENTITY if self._exclusive else None))
-        events = EventFactory(Requester(vouching), None, None)
-        try:
-            if self._exclusive:
-                await self._register(host)
-            async with _IntentConsumer(target, host, self._tools, self._group) as decisions:
-                async for batch in decisions.batches():
-                    queues: dict[tuple[str | None, str], list[Event]] = {}
-                    for record in filter(self._is_ours, batch):
-                        key = record.input.tenant, record.conversation
-                        queues.setdefault(key, []).append(record.input)
-                    async with asyncio.TaskGroup() as tasks:
-                        for calls in queues.values():
-                            tasks.create_task(self._execute_all(events, calls))
-        finally:
-            await asyncio.to_thread(host.close)
+        resources.push_async_callback(asyncio.to_thread, host.close)
+        if self._exclusive:
+            await self._register(host)
+        consumer = _IntentConsumer(target, host, self._tools, self._group)
+        decisions = await resources.enter_async_context(consumer)
+        return VouchingHost(host, _IDENTITY if self._exclusive else None), decisions.batches()
 
     async def _register(self, host: Host) -> None:
         try:
@@ -265,9 +283,7 @@ class _IntentConsumer(Decisions):
         if not any(self._reached.values()):
             return "earliest"
         # A tool that no executor had may have intents waiting, but none older than an allow lasts.
-        lasts = await asyncio.to_thread(self._longest_allow)
-        now = min(time.time(), steady_time())
-        recent = await self._target.positions_at(max(now - lasts - STEP_SECONDS, 0))
+        recent = await oldest_runnable(self._host, self._target)
         return {
             shard: min(reached.get(shard, position) for reached in self._reached.values())
             for shard, position in recent.items()
@@ -277,9 +293,3 @@ class _IntentConsumer(Decisions):
         record = super()._wanted_record(item)
         reached = self._reached.get(record.input.tool or "", {}) if record is not None else {}
         return record if item.offset >= reached.get((item.stream, item.partition), 0) else None
-
-    def _longest_allow(self) -> float:
-        changes = (control.change for control in self._host.controls())
-        policies = (change.policy for change in changes if isinstance(change, SetPolicy))
-        given = (policy.get("retention", {}).get("allow_lasts") for policy in policies)
-        return max([Retention().allow_lasts, *map(parse_duration, filter(None, given))])

@@ -15,6 +15,7 @@ from normstream.client.event_factory import EventFactory
 from normstream.client.guarded_agent import GuardedAgent
 from normstream.client.guarded_tool import ContextSource, GuardedTool
 from normstream.client.host_factory import BESIDE_POLICY, LogChoice, flags_of, open_host
+from normstream.client.remote_result import result_of_call
 from normstream.client.requester import Requester, awaiting, blocking, run_sync, wait_seconds
 from normstream.client.scope import Scope, ScopeManager, current
 from normstream.schemas.decision import Decision
@@ -223,6 +224,10 @@ class Gate(BaseGate):
         """The final decision. After `timeout` seconds, the pending one again."""
         return run_sync(self._requester.final(decision, wait_seconds(timeout), blocking))
 
+    def result(self, call: Decision, timeout: float = 60) -> Event:
+        """Through the service, waits for an executor's result. Raises Blocked or TimeoutError."""
+        return run_sync(result_of_call(self._requester, call, wait_seconds(timeout), blocking))
+
     def admit(self, event: Event, *, wait: Wait = True) -> Decision:
         """Raises Blocked unless the event may go ahead. One attempt at a call is admitted."""
         event = self._events.complete(event, current.get())
@@ -259,6 +264,9 @@ class AsyncGate(BaseGate):
 
     async def wait(self, decision: Decision, timeout: float | None = None) -> Decision:
         return await self._requester.final(decision, wait_seconds(timeout), awaiting)
+
+    async def result(self, call: Decision, timeout: float = 60) -> Event:
+        return await result_of_call(self._requester, call, wait_seconds(timeout), awaiting)
 
     async def admit(self, event: Event, *, wait: Wait = True) -> Decision:
         event = self._events.complete(event, current.get())

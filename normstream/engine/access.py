@@ -38,6 +38,7 @@ _TAKEN = (
     "the same --team",
 )
 _OTHERS_CALL = NOT_YOURS, "a result must name the agent and the tool of the call that it replies to"
+_NAMELESS = EXECUTOR_ONLY, "this result names no tool and no known call, so it may be an executor's"
 _ONLY_FOLLOWS = EXECUTOR_ONLY, "an executor follows up the calls of others, and makes none"
 
 
@@ -71,8 +72,10 @@ def refusal_of_event(
         # The token's limits were checked against the names on the result.
         if call is not None and (call.agent != event.agent or event.tool not in (None, call.tool)):
             return _OTHERS_CALL
-    if entry.replay is not None:
+    if entry.replay is not None or not state.executed.values:
         return None
+    if tool is None and event.kind == "tool_result":  # its call may be an executor's, yet to come
+        return _NAMELESS
     # Nothing else may carry the name either, since consumers and norms may go by that.
     if event.tool != tool and event.tool in state.executed.values:
         return _left_to_executor(event.tool or "")

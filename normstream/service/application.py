@@ -13,14 +13,17 @@ from normstream.service.batching import Batcher
 from normstream.service.bodies import read_query
 from normstream.service.endpoints import ENDPOINTS, Endpoint, Work
 from normstream.service.http_server import Exchange
+from normstream.service.intent_feeds import IntentFeeds
 from normstream.service.metrics import Metrics
 from normstream.service.problems import Problem
 from normstream.service.quotas import Quotas, weight_of
+from normstream.service.recent_results import RecentResults
 from normstream.service.session import Session
 from normstream.streams.host import Host
 from normstream.streams.identity.authenticator import Authenticator
 from normstream.streams.identity.errors import Forbidden, Unauthenticated
 from normstream.streams.identity.holder import Holder
+from normstream.streams.target import Target
 
 DESCRIPTION_PATH = b"/openapi.json"
 
@@ -31,10 +34,16 @@ class Service:
     """Belongs to one event loop. `flags` are the command-line options that name its log."""
 
     def __init__(
-        self, host: Host, authenticator: Authenticator, quotas: Quotas, flags: str | None
+        self,
+        host: Host,
+        target: Target,
+        authenticator: Authenticator,
+        quotas: Quotas,
+        flags: str | None,
     ) -> None:
         self.host, self.quotas, self.flags = host, quotas, flags
         self.batcher, self.metrics = Batcher(host), Metrics()
+        self.intents, self.results = IntentFeeds(host, target), RecentResults(target)
         self.is_closing = False
         self._authenticator = authenticator
         self._tasks: set[asyncio.Task[None]] = set()

@@ -17,7 +17,7 @@ from normstream.schemas.event import Event, new_id
 from normstream.schemas.json_values import encode
 from normstream.schemas.records import Cancel, Probe, Waiting, Watch
 from normstream.schemas.wire import cancel_of, encode_record
-from normstream.service import bodies
+from normstream.service import bodies, executor_api
 from normstream.service.batching import Reply
 from normstream.service.bodies import read
 from normstream.service.session import Session
@@ -187,5 +187,7 @@ ENDPOINTS = {
     b"/v1/cancel": Endpoint(cancel, ("attempt",)),
     b"/v1/batch": Endpoint(batch, ("attempt",)),
     b"/v1/observe": Endpoint(observe),
+    b"/v1/intents": Endpoint(executor_api.intents, ("wait",)),
+    b"/v1/result": Endpoint(executor_api.result, ("wait",)),
     b"/v1/records": Endpoint(records, ("attempt", "purpose")),
 }

@@ -9,7 +9,7 @@ from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event
 from normstream.schemas.json_schemas import Schema, schemas_of
 from normstream.schemas.records import Status, Waiting
-from normstream.service import bodies
+from normstream.service import bodies, executor_api
 from normstream.service.endpoints import DEFAULT_WAIT_SECONDS, ENDPOINTS, JSON_LINES
 from normstream.service.problems import PROBLEM_JSON
 
@@ -81,6 +81,19 @@ _OPERATIONS = {
         bodies.Observations,
         bodies.Dropped,
     ),
+    "intents": Operation(
+        "Poll for calls to run, as an executor",
+        "It registers the tools, so that only an executor may run and report them. Send a `claim` "
+        "for each call to `records`, and run it only on `allow` with no `outcome`.",
+        executor_api.Poll,
+        executor_api.Intents,
+    ),
+    "result": Operation(
+        "Fetch the result of a call that an executor runs",
+        "Name the call. Gives `pending` if the time runs out. A result is kept for ten minutes.",
+        bodies.EventReference,
+        executor_api.Result,
+    ),
     "records": Operation(
         "Send a record of the wire protocol",
         "The Python gate uses this. While the record waits, the response is a stream of `waiting` "
@@ -95,7 +108,7 @@ _PARAMETERS: dict[str, tuple[str, Schema]] = {
         {"type": "string", "pattern": bodies.ATTEMPT},
     ),
     "wait": (
-        f"Seconds to wait for an approval: by default 0, but {DEFAULT_WAIT_SECONDS} for `wait`.",
+        f"Seconds to wait: by default 0 for `admit` and `report`, or else {DEFAULT_WAIT_SECONDS}.",
         {"type": "number", "minimum": 0, "maximum": bodies.MAX_WAIT_SECONDS},
     ),
     "purpose": (

@@ -70,7 +70,8 @@ async def listening(
     tls = _tls_context(settings)
     quotas = Quotas(settings.token_concurrency, settings.token_rate)
     async with Authenticator(target, settings.jwt) as authenticator:
-        service = Service(host, authenticator, quotas, flags_of(host, target.kafka, target.prefix))
+        flags = flags_of(host, target.kafka, target.prefix)
+        service = Service(host, target, authenticator, quotas, flags)
         monitor.registry.register(service.metrics)
         if isinstance(host, EmbeddedHost):  # on Kafka, the workers export these
             PolicyMetrics.watch(monitor.registry, host)
@@ -96,6 +97,7 @@ async def listening(
                 await asyncio.sleep(_SWEEP_SECONDS)
                 server.sweep()
                 quotas.forget_idle()
+                await service.intents.close_idle()
 
         chores = [asyncio.create_task(keep_house()), asyncio.create_task(health.watch())]
         name = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -110,6 +112,7 @@ async def listening(
             await server.drain(DRAIN_SECONDS)
             for chore in chores:
                 chore.cancel()
+            await asyncio.gather(service.intents.close_idle(0), service.results.close())
             logger.info("stopped")
 
 

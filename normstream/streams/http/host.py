@@ -4,6 +4,7 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakSet, finalize
@@ -39,6 +40,9 @@ class _Running:
 
     def call(self, method: Callable[..., None], *arguments: Any) -> None:
         self._thread.loop.call_soon_threadsafe(method, *arguments)
+
+    def poll(self, path: str, body: bytes, authorization: str) -> Future[dict[str, Any]]:
+        return self._thread.submit(self.client.poll(path, body, authorization))
 
     def close(self) -> None:
         with suppress(TimeoutError):
@@ -91,6 +95,12 @@ class HttpHost:
             with self._lock:
                 self._refused += 1
         return None
+
+    def poll(self, path: str, body: bytes) -> Future[dict[str, Any]]:
+        """One long poll, which is not tried again. It fails with Unavailable."""
+        authorization = self.address.authorization()
+        with self._lock:
+            return self._started().poll(path, body, authorization)
 
     def abandon(self, request: Request, cancel: Cancel | None = None) -> str:
         with self._lock:

@@ -61,6 +61,9 @@ class RequestReplyClient:
             self._cancelling[task] = cancel.conversation
             task.add_done_callback(self._cancelling.pop)
 
+    async def poll(self, path: str, body: bytes, authorization: str) -> dict[str, Any]:
+        return await self._transport.post(path, body, authorization, lasting=True)
+
     def tell(self, data: bytes, authorization: str) -> None:
         if self._queued_bytes > MAX_QUEUED_BYTES:
             self.lost += 1

@@ -1,9 +1,16 @@
-"""Registration of executors: the control changes that say which tools only an executor runs."""
+"""An executor's start: registering the tools that only it runs, and finding its backlog."""
 
+import asyncio
+import time
 from collections.abc import Collection, Iterable
 
-from normstream.schemas.records import Control, SetExecutor
+from normstream.schemas.policy import Retention
+from normstream.schemas.records import Control, SetExecutor, SetPolicy
+from normstream.schemas.settings import parse_duration
+from normstream.streams.embedded.clock import STEP_SECONDS, steady_time
+from normstream.streams.feed import Positions
 from normstream.streams.host import Host
+from normstream.streams.target import Target
 
 
 def executed_tools(controls: Iterable[Control]) -> dict[str, bool]:
@@ -25,3 +32,13 @@ def register(host: Host, tools: Collection[str], require_identity: bool, by: str
     known = executed_tools(host.controls())
     if new := sorted(t for t in tools if t not in known or known[t] < require_identity):
         host.control(SetExecutor(tools=new, require_identity=require_identity), by)
+
+
+async def oldest_runnable(host: Host, target: Target) -> Positions:
+    """Where the decisions start whose allow may not have expired."""
+    changes = (control.change for control in await asyncio.to_thread(host.controls))
+    policies = (change.policy for change in changes if isinstance(change, SetPolicy))
+    given = (policy.get("retention", {}).get("allow_lasts") for policy in policies)
+    lasts = max([Retention().allow_lasts, *map(parse_duration, filter(None, given))])
+    now = min(time.time(), steady_time())
+    return await target.positions_at(max(now - lasts - STEP_SECONDS, 0))

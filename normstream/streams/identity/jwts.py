@@ -32,10 +32,19 @@ class JwtVerifier:
 
     async def verify(self, token: str) -> tuple[Holder, float]:
         """The holder, and when the token expires. Raises Unauthenticated or Unavailable."""
+        issuer, claims = self._settings.issuer, await self.claims_of(token)
+        try:
+            permissions = self._permissions(claims)
+        except ValidationError as error:
+            raise Unauthenticated(f"this JWT's claims can't be used: {describe(error)}") from None
+        return Holder(f"{issuer} {claims['sub']}", permissions, issuer=issuer), float(claims["exp"])
+
+    async def claims_of(self, token: str) -> dict[str, Any]:
+        """Checks its signature, issuer, audience and time. Raises as `verify` does."""
         settings = self._settings
         try:
             key = await self.keys.named(jwt.get_unverified_header(token).get("kid"))
-            claims = jwt.decode(
+            return jwt.decode(
                 token,
                 key,
                 _ALGORITHMS,
@@ -44,13 +53,8 @@ class JwtVerifier:
                 leeway=_CLOCK_SKEW,
                 options={"require": ["exp", "sub"]},
             )
-            permissions = self._permissions(claims)
         except jwt.PyJWTError as error:
             raise Unauthenticated(f"this JWT is not valid: {str(error)[:200]}") from None
-        except ValidationError as error:
-            raise Unauthenticated(f"this JWT's claims can't be used: {describe(error)}") from None
-        holder = Holder(f"{settings.issuer} {claims['sub']}", permissions, issuer=settings.issuer)
-        return holder, float(claims["exp"])
 
     def _permissions(self, claims: dict[str, Any]) -> Permissions:
         settings, subject = self._settings, claims["sub"]

@@ -51,7 +51,7 @@ class SigningKeys:
     async def _refresh(self) -> None:
         try:
             self._keys = await asyncio.wait_for(asyncio.to_thread(self._fetch), _TIMEOUT_SECONDS)
-        except _FAILURES as error:
+        except FAILURES as error:
             cause = str(error) or "it timed out"
             problem = f"the keys of {self._settings.issuer} can't be fetched: {cause}"
             logger.warning("%s", problem)
@@ -62,14 +62,18 @@ class SigningKeys:
         return [key for key in keys if key.public_key_use in (None, "sig")]
 
     def _discover(self) -> str:
-        issuer = self._settings.issuer
-        found = _get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
-        if found.get("issuer") != issuer:
-            raise ValueError(f"the provider calls itself {str(found.get('issuer'))[:200]!r}")
-        return require_secure(str(found.get("jwks_uri")))
+        return require_secure(str(discover(self._settings.issuer).get("jwks_uri")))
 
 
-_FAILURES = (urllib3.exceptions.HTTPError, OSError, ValueError, jwt.PyJWTError, NormstreamError)
+FAILURES = (urllib3.exceptions.HTTPError, OSError, ValueError, jwt.PyJWTError, NormstreamError)
+
+
+def discover(issuer: str) -> dict[str, Any]:
+    """The provider's OpenID Connect configuration. It blocks, and raises one of `FAILURES`."""
+    found = _get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+    if found.get("issuer") != issuer:
+        raise ValueError(f"the provider calls itself {str(found.get('issuer'))[:200]!r}")
+    return found
 
 
 def _get(url: str) -> dict[str, Any]:

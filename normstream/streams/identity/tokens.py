@@ -119,11 +119,14 @@ class TokenStore:
         if token is None:
             what = "such token" if which.startswith(PREFIX) else f"token with the id {which[:20]!r}"
             raise NormstreamError(f"this log has no {what}; see `normstream tokens list`")
-        if token.hash not in self.revoked:
-            revocation = Revocation(hash=token.hash, by=by, time=time.time())
-            await self._log.append(encode_record(revocation))
-        await asyncio.sleep(LEASE_SECONDS)
+        await self.revoke_hash(token.hash, by)
         return token
+
+    async def revoke_hash(self, hashed: str, by: str) -> None:
+        """Also for the console's sessions, which are stored nowhere else."""
+        if hashed not in self.revoked:
+            await self._log.append(encode_record(Revocation(hash=hashed, by=by, time=time.time())))
+        await asyncio.sleep(LEASE_SECONDS)
 
     def _master_key(self) -> Keyring:
         return self._target.keyring().require_master("use tokens")

@@ -149,7 +149,7 @@ TOKEN_CUE = _spelled_out(
 TOKEN_STARTS = "|".join(
     (
         r"sk-[\w-]{16}",
-        r"(?:[sr]k_(?:live|test)|whsec|gh[pousr]|github_pat|npm|hf|gsk|dop_v1|shp(?:at|ss))_\w{16}",
+        r"(?:[sr]k_(?:live|test)|whsec|gh[pousr]|github_pat|npm|nst|hf|gsk|dop_v1|shp(?:at|ss))_\w{16}",
         r"(?:glpat|xox[abeprs]|xapp|xai|pplx|GOCSPX)-[\w-]{10}",
         r"(?:AKIA|ASIA)[A-Z0-9]{16}",
         r"(?:AIza|ya29\.|pypi-AgE|hvs\.|SG\.[\w-]{22}\.)[\w-]{20}",
