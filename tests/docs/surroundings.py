@@ -90,8 +90,21 @@ def sagemaker(stack):
     return audit(stack, "s3://records/archive") | {"role": "arn:aws:iam::123456789012:role/audit"}
 
 
+def executor_service(stack):
+    from tests.support.service import new_token, service_on_thread
+
+    url, where = (
+        stack.enter_context(service_on_thread("policy.yaml", "gate.db")),
+        {"log": "gate.db"},
+    )
+    agent = new_token(where, agents=["support"], tenant="acme", reports=[])
+    executor = new_token(where, "executor", executes=["stripe.*"])
+    return {"SERVICE": url, "AGENT_TOKEN": agent, "EXECUTOR_TOKEN": executor}
+
+
 # The first word that an example contains picks its surroundings.
 SURROUNDINGS = {
+    "EXECUTOR_TOKEN": executor_service,
     "GateMiddleware": langchain,
     "crewai": crewai,
     "autogen": autogen,

@@ -16,6 +16,7 @@ SERVICES = {
     r"normstream archive run(?!.* --once)": ("wrote a segment", True),
     r"normstream console(?!.* --issue-links)": ("The console is running", True),
     r"normstream demo --console": ("Approver visitor: http", True),
+    r"normstream serve": ("serving decisions", True),
     r"normstream tail": ("Following decisions", False),
 }
 # Variables pass from one command to the next, as in one shell.
