@@ -19,6 +19,7 @@ from normstream.evaluators.step import Step
 from normstream.evaluators.tally import Tally
 from normstream.policy.diagnostics import explain_errors
 from normstream.schemas.decision import Finding
+from normstream.schemas.definitions import PIN_SLOT
 from normstream.schemas.errors import PolicyError, Problem, suggest
 from normstream.schemas.event import KINDS
 from normstream.schemas.json_values import decode, digest_of, encode, encode_sorted
@@ -150,6 +151,8 @@ class CompiledPolicy:
     def _build(self, spec: NormSpec) -> Norm[Any]:
         if any(spec.name == other.name for other in self.norms):
             raise ValueError(f"another norm is named '{spec.name}'; give each its own name")
+        if spec.use == "pin" and any(other.slot == PIN_SLOT for other in self.norms):
+            raise ValueError("a policy has only one 'pin' norm; remove one")
         kind = find_norm(spec.use)
         # With keys sorted, as they come back from a log, so that every process decides alike.
         written = decode(encode_sorted(spec.model_dump(mode="json", exclude_defaults=True)))
@@ -215,11 +218,18 @@ class CompiledPolicy:
         self.lifetime = max([self.retention.horizon, *needs])
         self.brief_lifetime = min(max(HOUR, self.allow_lasts), self.lifetime)
         # The slots whose state must outlast any idle time, since losing it could allow something.
-        self.endless = {
+        self.endless = {PIN_SLOT} | {
             bound.slot
             for bound in self.norms
             if not bound.norm.memory and (bound.stops or bound.slot in self.tallies)
         }
+
+    @cached_property
+    def default_pin(self) -> BoundTally:
+        """Pins an MCP server's definitions under a policy that has no `pin` norm of its own."""
+        kind = find_norm("pin")
+        settings = kind.settings_model(name="pin", use="pin")
+        return BoundTally(kind(settings, self._merged), observed=False)
 
     @cached_property
     def norm_digests(self) -> dict[str, str]:

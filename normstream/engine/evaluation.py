@@ -1,9 +1,10 @@
 """Evaluation of one event, from checking it to replying. Start at `Evaluation.decide`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from normstream.engine import aggregation, commit
-from normstream.engine.compiled_policy import CompiledPolicy
+from normstream.engine.compiled_policy import BoundTally, CompiledPolicy
 from normstream.engine.findings import APPROVE, BLOCK, HALT, Findings
 from normstream.engine.halts import find_halt, halt_conversation
 from normstream.engine.io import DecisionOutput, LogEntry
@@ -22,6 +23,7 @@ from normstream.engine.state.partition_state import (
 from normstream.evaluators.reasons import remember_secrets
 from normstream.evaluators.step import Step
 from normstream.schemas.decision import Decision, Finding, Verdict, trusted_decision
+from normstream.schemas.definitions import PIN_SLOT, PINNED
 from normstream.schemas.event import Event, is_generated
 from normstream.schemas.records import Receipt
 from normstream.schemas.wire import read_event
@@ -129,7 +131,10 @@ class Evaluation:
             if state.version == 1:  # its findings named no agents
                 found.findings = [f.model_copy(update={"agents": None}) for f in found.findings]
             if policy.tallies:
-                self._check_tallies()
+                self._check_tallies(policy.tallies.values())
+        is_definition = event.kind == "tool_result" and (self.step.tool or "").endswith(PINNED)
+        if is_definition and PIN_SLOT not in policy.tallies and state.version > 1:
+            self._check_tallies([policy.default_pin])
 
         # 3. If a model, a person or the ledger must answer first, leave the event pending.
         verdict: Verdict | None = "allow"
@@ -163,9 +168,9 @@ class Evaluation:
         if self.pending is not None:
             self._reply_to_voter(self.pending, verdict)
 
-    def _check_tallies(self) -> None:
+    def _check_tallies(self, tallies: Iterable[BoundTally]) -> None:
         buckets, version = None, self.state.version
-        for bound in self.policy.tallies.values():
+        for bound in tallies:
             try:
                 if not (demands := bound.norm.demands(self.step)):
                     continue
@@ -215,6 +220,10 @@ class Evaluation:
     def _reason_not_to_ask(self) -> Finding | None:
         if self.pending is not None and self.pending.approval is not None:
             return None  # people are being asked already
+        for _, demand in self.found.demands:
+            if request := demand.get("waits_for"):
+                reason = f"it still waits for approval {request}"
+                return Finding(rule="approval", action="block", reason=reason)
         denied = approvals.recent_denial(self.state, self.conversation, self.event)
         return denied or (None if self.queue.has_capacity(self.key, self.event) else _TOO_MANY_HELD)
 

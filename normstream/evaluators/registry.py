@@ -23,6 +23,7 @@ BUILT_IN = (
     "limit",
     "loop",
     "pattern",
+    "pin",
     "proportionality",
     "role",
     "schema",

@@ -15,6 +15,8 @@ from normstream.schemas.settings import Duration, OneOrMore
 #   key    which bucket of state it concerns
 #   spent  true for what has happened already, and is charged even if the event is blocked
 #   since  the first version of the engine that takes this demand, if that isn't 1
+#   approved   if present, the ledger is told in it whether people have approved the event
+#   waits_for  an open request for the same approval, so that nobody is asked a second time
 Demand = dict[str, Any]
 Move = Callable[[float], float]
 JUMP = 300.0  # seconds; a larger step in log time may come from a wrong clock

@@ -10,6 +10,7 @@ from normstream.evaluators.reasons import quotable
 from normstream.evaluators.rules.clause import MAX_EVIDENCE
 from normstream.evaluators.step import Unevaluable
 from normstream.schemas.decision import Finding
+from normstream.schemas.definitions import PIN_SLOT
 from normstream.schemas.records import Answer, Ask, Release, Reserve, ToLedger
 
 
@@ -68,6 +69,12 @@ def _key(request: ToLedger) -> str:
     return f"{request.replay or ''}{SEP}{request.question}"
 
 
+def _tally(state: State, slot: str) -> BoundTally | None:
+    if slot == PIN_SLOT and slot not in state.tallies and state.policy is not None:
+        return state.policy.default_pin
+    return state.tallies.get(slot)
+
+
 def _objections(state: State, request: Reserve) -> dict[str, dict[str, Any]]:
     buckets = Buckets.of_ledger(state, request)
     objections: dict[str, dict[str, Any]] = {}
@@ -83,8 +90,8 @@ def _decide(state: State, request: Reserve) -> Reservation:
     event = citation(request.origin, request.event, request.team)
     made = Reservation(0.0, {"objections": objections}, event, state.now)
     for ask in () if refused else request.asks:
-        if ask.slot in state.tallies:
-            buckets.charge(state.tallies[ask.slot], ask.demand, event)
+        if bound := _tally(state, ask.slot):
+            buckets.charge(bound, ask.demand, event)
             made.charges.append((ask.slot, ask.demand))
     return made
 
@@ -92,7 +99,7 @@ def _decide(state: State, request: Reserve) -> Reservation:
 def objection_to(
     state: State, buckets: Buckets, ask: Ask, now: float = 0.0
 ) -> dict[str, Any] | None:
-    bound = state.tallies.get(ask.slot)
+    bound = _tally(state, ask.slot)
     if bound is None:
         return {"error": "the policy is being changed; try again"}
     try:

@@ -158,6 +158,8 @@ class PendingRequests:
         binding = bound.stops and not (bound.observed or found.observing)
         if binding and bound.rank < BLOCK:
             binding = not self._is_approved(bound)
+            if "approved" in demand:
+                demand = demand | {"approved": not binding}
         return _plain_ask(bound, to_plain(demand), binding=binding)
 
     def _reserve(self, question: str, asks: list[dict[str, Any]], *, answer: bool) -> Reserve:
