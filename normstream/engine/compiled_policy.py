@@ -237,6 +237,10 @@ class CompiledPolicy:
         around = self._merged.model_dump(
             mode="json", include={"mode", "agents", "results", "judge", "models"}
         )
+        if self.masks:  # they decide what the other norms read
+            around["masks"] = [
+                n.norm.settings.model_dump(mode="json") for n in self.norms if n.masks
+            ]
         common = digest_of(around)
         return {
             n.slot: digest_of([n.norm.settings.model_dump(mode="json"), n.observed, common])[:16]

@@ -13,7 +13,7 @@ from normstream.engine.idempotency import for_tenant
 from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output, covers
 from normstream.engine.limits import ledger
 from normstream.engine.limits.judge_budget import spend
-from normstream.engine.masking import published_unevaluated
+from normstream.engine.masking import masked_step, published_unevaluated
 from normstream.engine.pending import approvals, before_policy, grants
 from normstream.engine.pending.queue import PendingQueue, approval_of, entry_of
 from normstream.engine.state import migration, quotas, retention, tenants
@@ -188,7 +188,8 @@ class Engine:
     def step(self, event: Event, conversation: str) -> Step:
         """The event as rules and norms would see it now. There must be a policy."""
         assert self._state.policy is not None
-        return commit.step_of(self._state, self._state.policy, event, conversation)
+        policy = self._state.policy
+        return masked_step(policy, commit.step_of(self._state, policy, event, conversation))
 
     def refuse_pending(self, key: str, finding: Finding) -> list[Output]:
         """Blocks a pending event. No log records this, so it is only for replaying history."""

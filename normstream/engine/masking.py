@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from normstream.engine.commit import step_of
-from normstream.engine.compiled_policy import BoundNorm
+from normstream.engine.compiled_policy import BoundNorm, CompiledPolicy
 from normstream.engine.findings import Findings
 from normstream.engine.io import LogEntry
 from normstream.engine.state.partition_state import Mask, State
@@ -127,6 +127,13 @@ class Masking:
     def _finding(self, bound: BoundNorm, reason: str, *, observed: bool = False) -> Finding:
         finding = bound.finding(reason, [self.event.id])
         return finding.model_copy(update={"action": "mask", "observed": observed})
+
+
+def masked_step(policy: CompiledPolicy, step: Step) -> Step:
+    """The step as the policy's rules and other norms judge it."""
+    if not (norms := policy.masks.get(step.event.kind)):
+        return step
+    return Masking(norms, LogEntry(0, step.now, step.event, b""), step, None, observing=True).step
 
 
 def _objection(bound: BoundNorm, step: Step) -> str | Exception | None:

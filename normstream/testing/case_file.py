@@ -7,13 +7,22 @@ from pydantic import AwareDatetime, BeforeValidator, Field, StrictInt, model_val
 from normstream.policy.accents import refuse_split_accents
 from normstream.policy.dialects.enforra import EnforraDecision
 from normstream.policy.document import Document
-from normstream.schemas.decision import Verdict
+from normstream.schemas.decision import MASKABLE_FIELDS, Verdict
 from normstream.schemas.event import Name, PlainObject, Usage
 from normstream.schemas.policy import GrantScope
 from normstream.schemas.settings import Duration, OneOrMore, Settings, Text
 
 _VERBS = ("call", "message", "result", "advance", "at", "approve", "deny")
-_EVENT_KEYS = {"id", "agent", "conversation", "context", "usage", "tenant", "judge_objects"}
+_EVENT_KEYS = {
+    "id",
+    "agent",
+    "conversation",
+    "context",
+    "usage",
+    "tenant",
+    "maskable",
+    "judge_objects",
+}
 _EVENT_KEYS |= {"identity"}
 # What else a step may say, by its verb.
 _KEYS = {
@@ -33,6 +42,15 @@ class Expectation(Settings):
     findings: list[Text] | None = Field(default=None, description="All their names, in any order.")
     reason: Text | None = Field(default=None, description="Part of some finding's reason.")
     would_be: Verdict | None = None
+    masked: PlainObject | None = Field(
+        default=None, description="The fields that masks change, as they become; {} for none."
+    )
+
+    @model_validator(mode="after")
+    def _masks_a_field(self) -> Self:
+        if not (self.masked or {}).keys() <= set(MASKABLE_FIELDS):
+            raise ValueError("'masked' may have only args, content and error")
+        return self
 
 
 def _spelled_out(expected: object) -> object:
@@ -62,6 +80,7 @@ class CaseStep(Settings):
     identity: PlainObject | None = Field(default=None, description="Null for an unverified caller.")
     usage: Usage | None = None
     tenant: Name | None = None
+    maskable: bool | None = Field(default=None, strict=True)
     repeat: int = Field(default=1, ge=1, le=10_000, strict=True)
     judge_objects: OneOrMore[Text] = Field(default_factory=list)
     expect: Annotated[Expectation, BeforeValidator(_spelled_out)] | None = None

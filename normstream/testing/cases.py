@@ -13,6 +13,7 @@ from normstream.policy.document import Document, read_document
 from normstream.policy.source_map import parts_with_rules, place_of, written_rules
 from normstream.schemas.decision import Decision
 from normstream.schemas.errors import InvalidRecord, Location, NormstreamError, Problem
+from normstream.schemas.event import as_text
 from normstream.schemas.policy import Policy
 from normstream.streams.policy_source import PolicySource, open_policy
 from normstream.testing.case_file import (
@@ -166,7 +167,7 @@ class _CaseRun:
                 return scenario.deny(held, by=step.deny or "")
             lasts = timedelta(seconds=step.lasts) if step.lasts else None
             return scenario.approve(held, step.approve, grant=step.grant, lasts=lasts)
-        named = {"id", "conversation", "cites", "usage", "tenant"}
+        named = {"id", "conversation", "cites", "usage", "tenant", "maskable"}
         fields = step.model_dump(include=named, exclude_none=True)
         if step.context or (case.context and step.verb != "result"):  # a result has its call's
             fields["context"] = case.context | step.context
@@ -212,6 +213,8 @@ def _mismatches(expected: Expectation, decision: Decision) -> Iterator[str]:
         yield f"expected the findings {expected.findings}, got {found}"
     if expected.reason and not any(expected.reason in f.reason for f in decision.findings):
         yield f"no reason says '{expected.reason}'"
+    if expected.masked not in (None, masked := dict(decision.masked or {})):
+        yield f"expected the masked fields {as_text(expected.masked)}, got {as_text(masked)}"
     would_be = decision.would_be or decision.verdict
     if expected.would_be not in (None, would_be):
         yield f"expected that it would be {expected.would_be}, got {would_be}"

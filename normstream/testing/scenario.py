@@ -121,6 +121,7 @@ class Scenario:
     def _step(self, **fields: Any) -> Decision:
         fields.setdefault("id", f"e{next(self._numbers)}")
         fields.setdefault("conversation", self.conversation)
+        fields.setdefault("maskable", True)
         return self.check(Event(**fields))
 
 

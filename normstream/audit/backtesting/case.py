@@ -86,8 +86,9 @@ def verdict_in(decision: Decision | RecordedDecision, observing: bool) -> Verdic
 def finding_of(
     decision: Decision | RecordedDecision, name: str
 ) -> Finding | RecordedFinding | None:
+    """A finding that only says what was masked is no objection."""
     for finding in decision.findings:
-        if finding.rule == name:
+        if finding.rule == name and finding.action != "mask":
             return finding
     return None
 

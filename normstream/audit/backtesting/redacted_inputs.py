@@ -66,6 +66,7 @@ class NormInputs:
         self.tally = bound.norm if isinstance(bound, BoundTally) else None
         # The engine evaluates in phases: 0 is local checks, 1 is models and 2 is the ledger.
         self.phase = LEDGER_PHASE if self.tally and self.tally.shared else int(bool(norm.asks))
+        self.masks_all_it_finds = bound.masks and not norm.settings.must_match
         self.reads_results = any(path.root == "results" for path in norm.paths)
         self.selects = MaskedSelector(norm.selects.selector, RedactionMask(), norm.selects.kinds)
         # Tokens keep equality, so they hide nothing from a tally that only groups by them.

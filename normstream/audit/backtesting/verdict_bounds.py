@@ -141,7 +141,9 @@ class VerdictBounds:
                         inputs, case, [EVERY_BUCKET], uncertain=True, changed=False
                     )
                 counts = case.observing or not inputs.bound.observed
-                if is_reached and counts and inputs.concerns(step):
+                # A mask's selector reads the event as it came, so `step` can't rule it out.
+                has_objected = inputs.bound.masks and finding_of(new, inputs.bound.name)
+                if is_reached and counts and (has_objected or inputs.concerns(step)):
                     finding = self._evaluate_norm(found, inputs, case, step, old, flags)
                     if finding is not None:
                         found.add(min(inputs.bound.rank, at_least), finding.rule, finding.reason)
@@ -166,6 +168,8 @@ class VerdictBounds:
     ) -> Finding | RecordedFinding | None:
         """The norm's finding, if it is known to have one."""
         bound, new, unchanged = inputs.bound, case.decisions[-1], self._unchanged(old.policy)
+        if inputs.masks_all_it_finds and (case.event.maskable or case.line.replay):
+            return finding_of(new, bound.name)  # what redaction hid would be masked, not blocked
         buckets = self._divergence.of_buckets(inputs, case, step)
         found.counterfactual |= buckets.changed
         looks_back = inputs.remembers or inputs.reads_results

@@ -58,7 +58,11 @@ def _summary(path: str, compiled: CompiledPolicy) -> Iterator[str]:
     yield f"  {counted(actions.total(), 'rule')}" + (f": {each}" if each else "")
     yield f"  {counted(len(compiled.norms), 'norm')}" + (":" if compiled.norms else "")
     for bound in compiled.norms:
-        notes = [bound.norm.settings.use, bound.action, *(["observed"] if bound.observed else [])]
+        notes = [
+            bound.norm.settings.use,
+            bound.norm.action,
+            *(["observed"] if bound.observed else []),
+        ]
         notes += [f"asks for {kind}" for kind in sorted(bound.norm.asks - {"judge"})]
         notes += ["asks the judge"] if "judge" in bound.norm.asks else []
         yield f"    {bound.name}: {', '.join(notes)}"

@@ -114,17 +114,17 @@ def _events(document: Document) -> list[Event]:
 
 
 def _norm_lines(compiled: CompiledPolicy, step: Step, decision: Decision) -> Iterator[str]:
-    objectors = {finding.rule for finding in decision.findings}
+    objectors = {finding.rule: finding.action for finding in decision.findings}
     for bound in compiled.norms:
         if bound.name in objectors:
-            said = "OBJECTS"
+            said = "MASKS" if objectors[bound.name] == "mask" else "OBJECTS"
         elif bound.norm.selects(step) is False:
             said = f"does not apply: {why_not(bound.norm.selects, step)}"
         elif bound.norm.asks and decision.verdict == "block":
             said = "no objection so far; no model is asked about a blocked event"
         else:
             said = "no objection"
-        yield f"  {bound.name} ({bound.norm.settings.use}, {bound.action}): {said}"
+        yield f"  {bound.name} ({bound.norm.settings.use}, {bound.norm.action}): {said}"
 
 
 def _conclude(compiled: CompiledPolicy, event: Event, decision: Decision) -> None:
@@ -138,3 +138,5 @@ def _conclude(compiled: CompiledPolicy, event: Event, decision: Decision) -> Non
         effect = default if event.kind == "tool_call" else "such events pass"
         say([f"  no rule matched, and {effect}"])
     say(f"  {line}" for line in evidence_lines(decision))
+    masked = (decision.masked or {}).items()
+    say(f"  masked {name}: {encode(value).decode()}" for name, value in masked)

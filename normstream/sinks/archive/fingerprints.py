@@ -22,6 +22,9 @@ def fingerprint(policy: dict[str, Any]) -> Fingerprint:
     """`policy` is in the form that goes on a log."""
     parts = list(_parts(policy))
     names = [[part.get("agents"), part.get("results")] for part in parts]
+    # Masks decide what every other clause reads.
+    if masks := [n for part in parts for n in part.get("norms", ()) if n.get("then") == "mask"]:
+        names.append([[part.get("mode") for part in parts], masks])
     models = [names, policy.get("judge"), policy.get("models")]
     # Only where there are prices, so that the digests in older archives still match.
     if any(prices := [part.get("prices") for part in parts]):

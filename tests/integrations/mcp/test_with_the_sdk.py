@@ -212,3 +212,15 @@ async def test_the_server_is_not_given_the_signing_key(shop):
     names = (await shop.client.call_tool("read_environment")).structured_content["result"]
     assert "NORMSTREAM_KEY" not in names
     assert ("SHOP_TOKEN" in names) == (shop.transport == "stdio")
+
+
+async def test_arguments_and_results_are_masked(shop):
+    # The server turns underscores into dashes, so only its result has the second id.
+    sent = await shop.client.call_tool("read_record", {"text": "CUS-1 CUS_3"})
+    assert (sent.is_error, sent.content[0].text) == (False, "[masked] [masked]")
+    assert sent.structured_content == {"result": "[masked] [masked]"}
+    # Had the server got the id, its repeat would have run on into the digit at the start.
+    twice = await shop.client.call_tool("read_record", {"text": "7 CUS-1", "times": 2})
+    assert twice.content[0].text == "7 [masked]7 [masked]"
+    header = await shop.client.call_tool("read_region", {"region": "CUS-1"})
+    assert (header.is_error, header.content[0].text) == (False, "[masked]")
