@@ -17,7 +17,7 @@ from normstream.integrations.coding_agents.programs.base import Answer, Payload
 from normstream.integrations.coding_agents.tools import BadPayload, Fields
 from normstream.integrations.hook import refusal_text
 from normstream.integrations.results import as_content
-from normstream.schemas.decision import Decision
+from normstream.schemas.decision import FORBIDDEN, Decision
 from normstream.schemas.event import USER, Event, Kind
 from normstream.schemas.json_values import digest_of
 
@@ -66,14 +66,22 @@ class Exchange:
         if own.startswith(PROBE):
             return self._answer_probe(own)
         # A sub-agent's prompt is its parent's word, and was checked with the call that sent it.
-        is_users = own and not self._payload.sub_agent
-        events = [self._message(USER, self._agent, own)] if is_users else []
-        events += [self._event("tool_result", tool=tool, content=shown) for tool, shown in outputs]
-        return self._passing(self._admit(events, [own, outputs]))
+        admitted = self._admit_users_words(own) if own and not self._payload.sub_agent else []
+        added = [self._event("tool_result", tool=tool, content=shown) for tool, shown in outputs]
+        return self._passing(admitted + self._admit(added, outputs))
+
+    def _admit_users_words(self, words: str) -> list[Admitted]:
+        """With a token that may not speak as the user, they count as the agent's own words."""
+        try:
+            return self._admit([self._message(USER, self._agent, words)], [USER, words])
+        except Blocked as blocked:
+            if blocked.decision.policy or blocked.decision.findings[0].rule != FORBIDDEN:
+                raise
+        return self._admit([self._message(self._agent, self._agent, words)], words)
 
     def _answer_probe(self, prompt: str) -> Answer:
         """Notes whether a decision could be had, and keeps the prompt from the model."""
-        decision = self._gate.check(self._message(USER, self._agent, PROBE.strip()))
+        decision = self._gate.check(self._event("tool_result", tool="normstream.probe", content=""))
         is_decided = bool(decision.policy)
         self._notes.add(prompt.strip(), {"decided": is_decided, "reason": decision.reason})
         return self._payload.deny("normstream: the hook was called")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 from normstream.client.gate import Gate
 from normstream.policy.loader import load_policy
@@ -40,8 +39,7 @@ class GateSource:
 
     def _open(self) -> Gate:
         if url := self._options.get("url"):
-            remote: dict[str, Any] = {"url": url, "token": self._options["token"]}
-            return Gate(**remote, timeout=self._timeout)
+            return Gate(url=url, token=self._options["token"], timeout=self._timeout)
         policy, log = self._options.get("policy"), self._options.get("log")
         # Taken before the gate reads the files, so that an edit made meanwhile is seen next time.
         stamps = {path: _stamp(path) for path in _files_of(policy)} if policy else {}

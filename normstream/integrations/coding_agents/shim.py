@@ -17,7 +17,7 @@ from time import monotonic
 
 DEFAULT_TIMEOUT = 20.0
 RUN_FOLDER = "~/.normstream/run"
-TOKEN = "NORMSTREAM_TOKEN"
+SERVICE, TOKEN = "NORMSTREAM_SERVICE", "NORMSTREAM_TOKEN"
 MAX_PAYLOAD_BYTES = 64_000_000
 ACCEPTED = b"+"  # the daemon's first byte, which shows that it is alive
 END = b"\n"  # its last byte, which shows that the answer is whole
@@ -65,6 +65,8 @@ def _parse(arguments: list[str]) -> dict[str, str]:
         if not value:
             raise HookError(f"--{name} needs a value")
         options[name] = os.path.abspath(os.path.expanduser(value)) if name in _PATHS else value
+    if not options.keys() & {"policy", "log", "url"} and (url := os.environ.get(SERVICE)):
+        options["url"] = url
     if ("url" in options) == ("policy" in options or "log" in options):
         raise HookError("give the hook either --policy FILE or --url URL")
     if "token-file" in options:

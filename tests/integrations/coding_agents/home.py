@@ -82,7 +82,8 @@ class Home:
     def decisions(self):
         async def read():
             async with Decisions(log=self.log, start="earliest") as decisions:
-                return await anext(decisions.batches())
+                found = await anext(decisions.batches())
+            return [each for each in found if each.input.tool != "normstream.probe"]
 
         return asyncio.run(read())
 

@@ -18,6 +18,7 @@ from tests.integrations.coding_agents.payloads import (
     result,
     shell,
 )
+from tests.support.service import new_token, service_on_thread
 from tests.support.shared import SHARED
 
 every_program = pytest.mark.parametrize("program", PROGRAMS)
@@ -30,7 +31,8 @@ class Hook:
 
     def restart(self, **options):
         self.close()
-        self._decider = Decider({"policy": str(self._home.policy), **options}, self._home.folder)
+        local = {} if "url" in options else {"policy": str(self._home.policy)}
+        self._decider = Decider(local | options, self._home.folder)
 
     def __call__(self, program, sent, entry_point="", specific=""):
         request = "\0".join([program, specific, entry_point, "", json.dumps(sent)])
@@ -270,6 +272,34 @@ def test_a_deleted_log_is_begun_again_where_others_can_read_it(hook, home):
         path.unlink()
     hook("codex", shell("codex", "second"))
     assert [decision.input.args for decision in home.decisions()] == [{"command": "second"}]
+
+
+def test_the_service_decides_and_only_its_own_approvers_approve(hook, home):
+    def claude(sent):
+        return hook("claude-code", sent, entry_point="cli")
+
+    home.log.parent.mkdir()
+    with service_on_thread(home.policy, home.log) as url:
+        hook.restart(url=url, token=new_token({"log": home.log}, agents=["claude-code*"]))
+        assert claude(payload("claude-code", "UserPromptSubmit", prompt="Go")) is None
+        assert home.decisions()[0].input.agent == "claude-code"  # the token isn't the user's
+        assert "off limits" in denial("claude-code", claude(shell("claude-code", "forbidden")))
+        assert "waiting" in denial("claude-code", claude(shell("claude-code", "held")))
+        approve(home, *requests(home))
+        made = shell("claude-code", "held")
+        assert claude(made) is None
+        masked = claude(result("claude-code", made, "ann@example.com"))["hookSpecificOutput"]
+        assert masked["updatedToolOutput"]["stdout"] == "[email]"
+        assert "may not speak as 'codex'" in denial("codex", hook("codex", shell("codex", "ls")))
+        hook.restart(url=url, token="wrong", timeout="0.2")
+        assert "token" in denial("claude-code", claude(shell("claude-code", "ls")))
+    assert "undecided" in denial("claude-code", claude(shell("claude-code", "ls")))
+
+
+def test_a_large_image_passes_a_mask_on_text(hook):
+    image = {"type": "image", "file": {"base64": "A" * 1_100_000}}
+    sent = call("claude-code", "Read", {"file_path": "a.png"}, tool_response=image)
+    assert hook("claude-code", sent | {"hook_event_name": "PostToolUse"}) is None
 
 
 @pytest.mark.shared

@@ -12,7 +12,8 @@ from normstream.integrations.coding_agents.setup import diagnosis
 from normstream.integrations.coding_agents.setup.entries import hook_entries
 from normstream.integrations.coding_agents.setup.json_text import JsonText
 from normstream.integrations.coding_agents.setup.settings_files import open_settings
-from tests.integrations.coding_agents.payloads import PROGRAMS, denial, shell
+from tests.integrations.coding_agents.payloads import PROGRAMS, call, denial
+from tests.support.service import new_token, service_on_thread
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint"}]}
 MINE = {"version": 1, "name": "Zoë // /*", "hooks": {"PreToolUse": [THEIRS]}, "size": 1.50}
@@ -118,7 +119,7 @@ def test_one_command_guards_an_agent_and_status_sees_it_switched_off(home):
     [entry] = hooks["PreToolUse"][0]["hooks"]
     assert entry["onFailure"] == "block"
     (home.project / "normstream.py").write_text("print('an agent wrote this')")
-    sent = shell("claude-code", "cat ~/.ssh/id_rsa", cwd=home.project)  # only text, never run
+    sent = call("claude-code", "Read", {"file_path": ".env"}, cwd=home.project)
     done = home.run("sh", "-c", entry["command"], input=json.dumps(sent))
     assert "normstream refused" in denial("claude-code", json.loads(done.stdout))
 
@@ -127,6 +128,18 @@ def test_one_command_guards_an_agent_and_status_sees_it_switched_off(home):
     (home.project / ".claude/settings.local.json").write_text('{"disableAllHooks": true}')
     done = home.normstream("hook", "status")
     assert (done.returncode, "disableAllHooks in" in done.stdout) == (1, True)
+
+
+def test_a_token_is_kept_out_of_the_settings(home):
+    home.log.parent.mkdir()
+    with service_on_thread(home.policy, home.log) as url:
+        token = new_token({"log": home.log})
+        done = home.normstream("hook", "install", "gemini", "--url", url, NORMSTREAM_TOKEN=token)
+    assert done.returncode == 0, done.stderr
+    [stored] = home.folder.glob(".normstream/token-*")
+    assert (stored.read_text(), stored.stat().st_mode & 0o777) == (token, 0o600)
+    text = (home.folder / ".gemini/settings.json").read_text()
+    assert (str(stored) in text, token in text) == (True, False)
 
 
 def test_a_hook_that_cannot_decide_is_not_installed(home):

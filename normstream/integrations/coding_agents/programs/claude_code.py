@@ -18,6 +18,7 @@ from normstream.integrations.coding_agents.programs.base import (
     failure,
 )
 from normstream.integrations.coding_agents.tools import Call, Fields, Files, text
+from normstream.integrations.mcp.results import outcome_of
 from normstream.schemas.event import as_text
 
 _PROMPTING_MODES = ("default", "acceptEdits", "plan")
@@ -94,12 +95,15 @@ class ClaudeCode(Payload):
     def outcome(self) -> tuple[Any, str | None]:
         if self.event == "PostToolUseFailure":
             return failure(text(self.fields, "error", default=""))
-        if self.tool in ("Write", "Edit") and isinstance(
-            response := self.fields["tool_response"], dict
-        ):
+        response = self.fields["tool_response"]
+        if self.tool in ("Write", "Edit") and isinstance(response, dict):
             # The response holds the whole file as it was, which the model is not shown.
             return as_text({"filePath": response.get("filePath")}), None
-        return content_of(self.tool, self.fields["tool_response"]), None
+        if self.tool.startswith("mcp__") and isinstance(response, list):
+            return outcome_of({"result": {"content": response}})
+        if self.tool == "Read" and response.get("type") in ("image", "pdf"):
+            return f"[{response['type']}]", None  # no rule can read it, and it may be large
+        return content_of(self.tool, response), None
 
     def prompt(self) -> tuple[str, list[tuple[str, str]]]:
         """The output of a background command comes as a prompt, but the user didn't say it."""
@@ -134,7 +138,7 @@ class ClaudeCode(Payload):
             return self._specific(
                 updatedToolOutput=self.fields["tool_response"] | json.loads(shown)
             )
-        if self.tool in DELEGATING:
+        if self.tool not in ("Bash", "Read"):
             return self._specific(updatedToolOutput=self._holding(shown))
         return self._specific(updatedToolOutput=masked_output(self.fields, shown))
 
