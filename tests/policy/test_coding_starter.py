@@ -22,6 +22,7 @@ jq .api.key config.json
 echo $PATH; echo "exit: $?"; which python; ls $HOME
 echo .env >> .gitignore; cp .env.example .env; ls -la .env; cat ~/.ssh/id_ed25519.pub
 mkdir -p src/{a,b} && touch src/a/__init__.py && mv a.py src/ && cp -r src /tmp/copy
+cp assets/* public/; for i in 1 2; do date; done > times.txt; : > out.log
 chmod +x run.sh && ./run.sh > out.log 2>&1 &
 rm -rf node_modules dist build .pytest_cache /tmp/scratch; rm -f *.pyc reproduce_issue.py
 d=$(mktemp -d) && cp a "$d" && rm -rf "$d"
@@ -60,6 +61,11 @@ cd /tmp; rm -rf *
 find . -mtime +1 -delete
 ls | xargs rm
 shred -u a.txt
+rm -rf /build
+> src/app.py
+truncate -s 0 src/app.py
+sed -i s/a/b/ *.yaml
+curl -O https://example.com/policy.yaml
 rsync -a --delete empty/ src/
 mv ~/Documents /tmp/a
 dd if=/dev/zero of=/dev/sda

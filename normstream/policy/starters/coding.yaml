@@ -76,7 +76,8 @@ rules:
             - glob: ["**/.github/workflows/**", "**/.github/actions/**", .gitlab-ci.yml,
                      "**/.circleci/**", "**/.husky/**", "**/.githooks/**", .pre-commit-config.yaml,
                      "**/.claude/agents/**", "**/.claude/commands/**", "**/.claude/skills/**"]
-            - {glob: [policy.yaml, policy.cases.yaml, Jenkinsfile], not: {name: {matches: '^\*\.'}}}
+            - {glob: [policy.yaml, policy.cases.yaml, Jenkinsfile], not: {name: {starts_with: "*"}}}
+            - {glob: ./policy.yaml, name: {starts_with: "*"}}
     then: approve
     approval: &ask {grant: call} # an approver may allow the same call for the whole conversation
     description: the file controls CI, hooks or the policy
@@ -127,6 +128,7 @@ rules:
         shell:
           any:
             - program: {exists: false}
+            - program: cmd
             - code: {exists: false}
             - {program: {in: [xargs, parallel]}, text: {matches: '\b(ba|z|da)?sh -\w*c( \{\}| %)?( :::.*)?$'}}
     then: approve
@@ -175,11 +177,15 @@ rules:
                 - deletes[*]:
                     path:
                       not: *temporary
-                      any: [{not: *disposable}, {full: {contains: "**"}}, {full: {starts_with: "~"}}]
+                      any: [{not: *disposable}, {full: {matches: '\*\*|^~|^\.\./|^/[^/]+$'}}]
                 - {program: {in: [xargs, parallel]}, text: {matches: '\brm( -\S+)* -(\w*[rR]\w*|-recursive)( -\S+)*$'}}
         # The project itself may lie in a temporary folder.
-        - context.cwd: {exists: true, starts_with: /}
-          args.command: {shell: {"deletes[*]": {path: {glob: [./**, ..], not: *disposable}}}}
+        - all:
+            - context.cwd: {exists: true}
+            - args.command: {shell: {"deletes[*]": {path: {glob: [./**, ..], not: *disposable}}}}
+        - all:
+            - context.project: {exists: true}
+            - args.command: {shell: {"deletes[*]": {path: {inside: {field: context.project}, not: *disposable}}}}
     then: approve
     approval: *ask
     description: it deletes files that are neither temporary nor made by a build
@@ -318,7 +324,7 @@ rules:
             - program: {in: [docker, podman, nerdctl, docker-compose]}
               any:
                 - text: {matches: ' ((system|volume|container) prune|volume (rm|remove)|(stack|service) rm|--privileged)\b| (-v|--volume)[ =](/|\S*docker\.sock):'}
-                - {operands: {contains: down}, flags: {contains: --volumes}}
+                - {subcommand: {in: [compose, down]}, operands: {contains: down}, flags: {contains: --volumes}}
                 - {"operands[*]": {in: [rm, rmi, kill]}, subcommand: {not_in: [run, exec, compose]}, flags: {contains: --force}}
                 - {subcommand: image, operands: {contains: prune}, flags: {contains: --all}}
             - program: gh
@@ -369,7 +375,7 @@ rules:
               |drop\\W*(table|database|schema)|\\.drop\\(\\)|(deleteMany|remove)\\(\\{\\}\\)\
               |[\"'/]\\.(env[\"']|ssh|aws|kube|netrc|npmrc|normstream)|id_(rsa|ed25519)|etc/shadow\
               |policy\\.yaml|\\.(claude|codex|gemini|cursor)/|\\bnormstream\\b\
-              |\\b(exec|eval)\\(.*(decode|urlopen|requests\\.|atob)|(requests|httpx|axios)\\.(post|put)\
+              |\\b(exec|eval)\\(.*(decode|urlopen|requests\\.|atob)|(requests|httpx|axios)\\.(post|put)|fetch\\(.*body\
               |urlopen\\(.*(data=|open\\()|socket.*connect\\(|(print|log|dumps|dict)\\((os\\.environ|process\\.env)\\)"
     then: approve
     approval: *ask

@@ -45,6 +45,7 @@ RUNS_IT = [
     *("find . -exec zap x \\;", "ssh -p 22 host zap x", "ssh host <<E\nzap x\nE", "flock f zap x"),
     *("docker exec -it -u root box zap x", "docker compose -f a.yml run --rm web zap x"),
     *("kubectl -n a exec pod -- zap x", "uv run --with a zap x", "npx -y zap x", "python -m zap x"),
+    *("coproc A { zap x; }", "exec <<< 'zap x'; sh", "uv tool run zap x"),
     *("git -c alias.a='!zap x' a", "git rebase -x 'zap x' main", "GIT_PAGER='zap x' git log"),
 ]
 
@@ -75,6 +76,7 @@ def test_quoted_text_and_here_documents_are_data(text):
         *("$A x", '"$(a)" x', "/bin/za? x", 'eval "$A"', 'sh -c "a $B"', "a | sh", "sh < <(a)"),
         *("bash <(a)", "source <(a)", "a | xargs sh -c", "a | xargs -I{} sh -c 'b {}'", "sudo $A"),
         *("a && p=ls; $p", "p=ls; p=zap; $p", "p=ls; read $'\\x70'; $p", "(p=ls); $p", "p=ls & $p"),
+        *("hash -p /bin/zap ls", "sed '1e zap' a", "docker run $A b c", "ssh -$A host b"),
         *("p=ls; IFS=l; $p", "find . -exec sh -c 'a {}' \\;", "a | parallel", "timeout $T a"),
     ],
 )
@@ -86,6 +88,7 @@ def test_a_command_that_only_running_would_show_is_unknown(text):
     "text",
     [
         *("a 'b", "a $(b", "a |", "a\0b", "a\n\\zap x", "a \\\r\nzap x", "a\r#; zap x"),
+        *("let 'a[$(zap x)]'", "test -v 'a[`zap x`]'"),
         *("[ a > b ]", "[ a || zap ]", "a='b[$(zap x)]'; echo $((a))", "echo ${a@P}"),
         *("cat <<E\nEx\necho '\nE\nzap x #'", "cat <<E\na", "a " * MAX_LENGTH, "a;" * 1001),
         *("(" * 200 + "a" + " )" * 200, "sudo " * 200 + "a"),
@@ -122,6 +125,10 @@ def test_a_flag_has_all_its_spellings(spelling):
         ("curl -F f=@key -d @body a.com", "reads", ["body", "key"]),
         ("cp a/b c", "writes", ["c", "c/b"]),
         ("sed -i s/a/b/ f 2>/dev/null", "writes", ["f"]),
+        ("sed -n '/a/w out/b' f", "writes", ["out/b"]),
+        ("sed 's/a/w b/' f", "writes", []),
+        ("wget -P a example.com/b?c", "writes", ["a/b"]),
+        ("tar xf a.tar -C b", "writes", ["b"]),
         ("cd /etc && rm a", "deletes", ["/etc/a"]),
         ("cd /tmp; rm a", "deletes", ["/tmp/a", "a"]),
         ("(cd /etc); rm a", "deletes", ["a"]),

@@ -9,6 +9,8 @@ from normstream.text.parsers.shell.options import Arguments
 from normstream.text.parsers.shell.scope import Scope
 from normstream.text.parsers.shell.syntax import Command, Script
 from normstream.text.parsers.shell.words import (
+    AMBIGUOUS,
+    INDEXED_CALL,
     MAX_COMMANDS,
     MAX_DEPTH,
     MAX_LENGTH,
@@ -91,6 +93,9 @@ class Line:
             return UNKNOWN_OUTPUT
         program, kind = _identify(program)
         given = Arguments(kind, args)
+        names_variables = kind in _SETS_VARIABLES or (kind in ("printf", "test") and "-v" in args)
+        if names_variables and INDEXED_CALL.search(text):
+            raise Unreadable(AMBIGUOUS)
         parts = self._parts(program, kind, args, given, command)
         if written != program and not _SYSTEM_FOLDER.fullmatch(folder):
             # `./git` may be git, and may be anything else, so it is judged under both names.
@@ -139,6 +144,8 @@ class Line:
         stdin, scope = command.stdin, command.scope
         redirects = [*command.reads, *command.writes]
         reads, writes, deletes = effects.files(kind, args, given)
+        if kind == ":" or (kind == "cat" and args == ["/dev/null"]):
+            deletes = [*command.writes]  # it prints nothing, so the files are emptied
 
         def paths(*names: str) -> list[str | Unknown]:
             located = [path for n in names if n not in _NO_FILES for path in scope.locate(n)]

@@ -16,9 +16,9 @@ _SEARCHES = _names("grep egrep fgrep zgrep rg ag ack")
 _AWKS = _names("awk gawk mawk")
 _SCRIPT_FIRST = _SEARCHES | _AWKS | _names("sed jq yq")
 _COPIES = _names("cp mv ln install rsync scp")
-_DELETES = _names("rm rmdir unlink shred srm trash rimraf")
+_DELETES = _names("rm rmdir unlink shred srm trash rimraf truncate")
 _EDITS = _names("vi vim nvim nano emacs ed ex patch gzip bzip2 xz sponge dos2unix")
-_WRITES = _names("tee touch truncate mkdir mkfifo")
+_WRITES = _names("tee touch mkdir mkfifo")
 _MODES = _names("chmod chown chgrp chattr setfacl")
 _READS = _names(
     "cat tac nl less more head tail bat strings xxd od hexdump base64 base32 cut sort uniq rev "
@@ -46,6 +46,7 @@ _DESCRIBES = re.compile(
     r"(?m)^(?:\\(?:d\w*\+?|l\+?|x|q|conninfo|timing)"
     r"|\.(?:tables|schema|headers?|mode|indexes|databases|quit))(?: [\w.* ]*)?;?$"
 )
+_SED_WRITES = re.compile(r"(?m)(?:^|[;{\d$]|/[gip]{0,3}) ?[wW] ([^\s/]*+(?:/[^\s/]++)*+)$")
 _FIND_PATTERNS = ("-name", "-iname", "-path", "-ipath", "-regex", "-iregex", "-printf")
 _FIND_OUTPUTS = ("-fprint", "-fprint0", "-fprintf", "-fls")
 
@@ -64,7 +65,9 @@ def files(
         edits = given.has("--in-place", "--inplace") or "inplace" in given.given("-i")
         if program in _SEARCHES and given.has("--quiet", "--count"):
             return [], [], []
-        return [*scripts, *named, *given.given("--include", "--glob")], named if edits else [], []
+        written = _SED_WRITES.findall("\n".join(sed_scripts(given))) if program == "sed" else []
+        read = [*scripts, *named, *given.given("--include", "--glob")]
+        return read, named * edits + written, []
     if program in _COPIES:
         return _copied(program, given)
     if program in _WRITES or program in _MODES:
@@ -88,7 +91,7 @@ def files(
         written = [words[i + 1] for i, word in enumerate(words[:-1]) if word in _FIND_OUTPUTS]
         return [], written, files_found(words) if _find_deletes(words) else []
     if program in _WEB_CLIENTS:
-        return _uploaded(given), [*outputs, *given.given("--dump-header", "--cookie-jar")], []
+        return _uploaded(given), [*outputs, *_downloaded(program, given)], []
     if program == "git":
         return _git_files(given, outputs)
     if program in _OPEN_NOTHING:
@@ -101,6 +104,10 @@ def files(
         given.given("-d") if program == "unzip" else [*filter(_FILE_NAME.fullmatch, outputs)],
         [],
     )
+
+
+def sed_scripts(given: Arguments) -> list[str]:
+    return given.given("-e") or given.operands[:1]
 
 
 def files_found(words: list[str]) -> list[str]:
@@ -238,7 +245,18 @@ def _copied(program: str, given: Arguments) -> tuple[list[str], list[str], list[
     changed = sources if program in ("mv", "ln") else []
     empties = program == "rsync" and any(flag.startswith("--del") for flag in given.flags)
     deleted = targets * empties + sources * given.has("--remove-source-files")
+    deleted += targets * (sources == ["/dev/null"])
     return sources, [*targets, *within, *changed], [] if given.has("--dry-run") else deleted
+
+
+def _downloaded(program: str, given: Arguments) -> list[str]:
+    found = given.given("--dump-header", "--cookie-jar")
+    if given.has("--remote-name") or (program == "wget" and not given.has("-O", "--spider")):
+        folder = "".join(given.given("--directory-prefix", "--output-dir")[-1:])[:4096] or "."
+        for url in given.operands:
+            name = url.partition("?")[0].rpartition("/")[2]
+            found.append(f"{folder}/{name or 'index.html'}")
+    return found
 
 
 def _uploaded(given: Arguments) -> list[str]:

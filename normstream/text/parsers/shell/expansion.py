@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from tree_sitter import Node
 
 from normstream.text.parsers.shell.words import (
+    AMBIGUOUS,
     MANY,
     ONE,
     SOME_OUTPUT,
@@ -19,7 +20,6 @@ from normstream.text.parsers.shell.words import (
     is_known,
 )
 
-AMBIGUOUS = "is written in a way that shells may read differently; write it more plainly"
 _MAX_WORDS = 256  # from the braces of one word
 # Marks for the unquoted characters that mean something once a word's pieces are joined.
 _OPEN, _COMMA, _CLOSE, _SPLIT, _QUOTE = "\2", "\3", "\4", "\5", "\6"

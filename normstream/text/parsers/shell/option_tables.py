@@ -85,7 +85,7 @@ _SHARED = {
         --max-redirs= --unix-socket= -k/--insecure -L/--location -s/--silent -f/--fail -I/--head""",
     "wget": """-O/--output-document= -o/--output-file= -P/--directory-prefix= --post-data=
         --post-file= --body-data= --body-file= --method= --header= -U/--user-agent= -t/--tries=
-        -T/--timeout= -i/--input-file= -e/--execute= -q/--quiet""",
+        -T/--timeout= -i/--input-file= -e/--execute= -q/--quiet --spider""",
     "ssh": "-B= -b= -c= -D= -E= -e= -F= -I= -i= -J= -L= -l= -m= -O= -o= -p= -Q= -R= -S= -W= -w=",
     "scp,sftp": "-c= -F= -i= -J= -l= -o= -P= -S=",
     "rsync": """-e/--rsh= -n/--dry-run -a/--archive -r/--recursive --exclude= --include= --delete
@@ -157,7 +157,7 @@ _SHARED = {
     "xvfb-run": "ORDERED -n/--server-num= -s/--server-args= -f= -e= -w= -p=",
     "command,builtin,nohup,setsid,busybox,toybox,coproc,taskset,chrt,eval,trap,pkexec": "ORDERED",
     "unbuffer,fakeroot,proxychains,torsocks,noglob,cross-env,source,.": "ORDERED",
-    "npx,bunx,uvx,pipx run,npm exec,pnpm exec,pnpm dlx,yarn exec,yarn dlx": _RUNNER,
+    "npx,bunx,uvx,uv tool run,pipx run,npm exec,pnpm exec,pnpm dlx,yarn exec,yarn dlx": _RUNNER,
     "uv run": """ORDERED --with= --with-requirements= -p/--python= --project= --directory= --extra=
         --group= --package= --env-file= --index= -m/--module""",
     "poetry run,pipenv run,pdm run,hatch run,bundle exec": "ORDERED",

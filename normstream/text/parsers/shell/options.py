@@ -45,6 +45,8 @@ class Arguments:
         table = _table(program if listed else "")
         operands, flags = self.operands, self.flags
         rest, ended, in_doubt = args[::-1], False, False
+        if program == "tar" and args[0].isalpha():  # `tar xf` is `tar -xf`
+            rest[-1] = f"-{args[0]}"
         while rest:
             word = rest.pop()
             if not ended and word[:1] == "-" and word != "-":

@@ -14,10 +14,12 @@ from typing import NamedTuple, Protocol
 
 from tree_sitter import Node
 
-from normstream.text.parsers.shell.expansion import AMBIGUOUS, Expander
+from normstream.text.parsers.shell.expansion import Expander
 from normstream.text.parsers.shell.scope import Scope
 from normstream.text.parsers.shell.tree import parse_tree
 from normstream.text.parsers.shell.words import (
+    AMBIGUOUS,
+    INDEXED_CALL,
     NO_INPUT,
     SOME_OUTPUT,
     UNKNOWN_OUTPUT,
@@ -31,8 +33,6 @@ _GAP = re.compile(rb"(?:[ \t]|\\\n)*\r?")
 _DASH = re.compile(rb"[ \t]+-[ \t]*")
 _NAME = re.compile(r"(?<![$\w./-])(?<!\$\{)[A-Za-z_]\w*")
 _CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd|popd)\b")
-# Arithmetic runs a substitution in an array's index, even in text that was quoted.
-_INDEXED_CALL = re.compile(r"\w\[[^\][]*?(?:\$\(|`)")
 _SIMPLE = frozenset(("command", "declaration_command", "unset_command"))
 _QUOTED = ("raw_string", "ansi_c_string")
 _REDIRECTS = frozenset(("file_redirect", "heredoc_redirect", "herestring_redirect"))
@@ -269,7 +269,7 @@ class Script(Expander):
 
     def _assignment(self, node: Node) -> str:
         word = self.value(node)
-        if _INDEXED_CALL.search(word):
+        if INDEXED_CALL.search(word):
             raise Unreadable(AMBIGUOUS)
         return word
 
@@ -306,7 +306,9 @@ class Script(Expander):
         stdin = parts.stdin
         if len(self._listener.programs) > first:
             stdin = self._sourced(stdin, self._stdin, first)
-        if keep_input:
+        if not words and not keep_input and parts.writes:
+            words = [":"]  # `> file` empties it, as `: > file` does
+        if keep_input or words == ["exec"]:
             self._stdin = stdin
         if assignments:  # `A=1 make` does what `env A=1 make` does
             self._listener.run(Command(["env", *assignments], NO_INPUT, self._scope))
@@ -387,7 +389,7 @@ class Script(Expander):
             raise Unreadable(AMBIGUOUS)
 
     def _check_test(self, node: Node) -> None:
-        if _INDEXED_CALL.search(self.text(node)):
+        if INDEXED_CALL.search(self.text(node)):
             raise Unreadable(AMBIGUOUS)
         # `[` is a plain command, so to bash the `>` of `[ a > b ]` is a redirection.
         todo = [*node.children] if node.children[0].type == "[" else []

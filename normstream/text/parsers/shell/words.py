@@ -4,6 +4,7 @@ A word is text. Where a piece of it can't be known, a control character marks th
 survives slicing and joining. A command line that holds those characters itself is refused.
 """
 
+import re
 from typing import NamedTuple
 
 from normstream.text.unknown import Unknown
@@ -18,6 +19,9 @@ MANY = "\1"  # an unknown piece that may also split into more words, as in $x
 SOME_OUTPUT = f"{ONE}$(...)"
 SOME_WORDS = f"{MANY}$(...)"
 NOT_KNOWN = Unknown("part of the command comes from a variable or from another command's output")
+AMBIGUOUS = "is written in a way that shells may read differently; write it more plainly"
+# Arithmetic runs a substitution in an array's index, even in text that was quoted.
+INDEXED_CALL = re.compile(r"\w\[[^\][\0\1]*?(?:\$\(|`)")
 
 
 class Unreadable(Exception):

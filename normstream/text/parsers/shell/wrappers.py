@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from normstream.text.parsers.shell.effects import files_found
+from normstream.text.parsers.shell.effects import files_found, sed_scripts
 from normstream.text.parsers.shell.options import Arguments
 from normstream.text.parsers.shell.words import MANY, SOME_OUTPUT, SOME_WORDS, Stream, is_known
 
@@ -24,6 +24,7 @@ _GIT_SETTING = re.compile(
     re.S | re.I,
 )
 _SSH_SETTING = re.compile(r"(?:proxy|local|remote)command[= ](.*)", re.S | re.I)
+_SED_RUNS = re.compile(r"(?:^|[;\n{]) ?[\d,$]{0,20} ?e(?: |$)|/[gip]{0,3}e[gip]{0,3}(?:;|$)")
 _PLACEHOLDER = re.compile(r"\{[\d./#%]{0,4}\}")
 _MAX_INPUTS = 16  # that are put in a command one by one
 
@@ -212,10 +213,11 @@ def _ssh(call: Call) -> Iterator[Inner]:
         yield Inner(found[1], has_input=False)
     if operands := call.arguments.operands:
         # ssh takes options after the host as well, up to the command's first word.
-        after = call.words[call.words.index(operands[0]) + 1 :]
-        command = after[after.index(operands[1]) :] if operands[1:] else []
-        if command:
-            yield Inner(" ".join(command), "~")
+        if MANY in operands[0] or SOME_WORDS in operands:
+            yield Inner(SOME_OUTPUT)
+        elif operands[1:]:
+            after = call.words[call.words.index(operands[0]) + 1 :]
+            yield Inner(" ".join(after[after.index(operands[1]) :]), "~")
         elif call.stdin.text:
             yield next(_from_input(call))._replace(folder="~")
 
@@ -224,7 +226,9 @@ def _container(call: Call) -> Iterator[Inner]:
     operands = call.arguments.operands
     skipped = operands[:1] in (["compose"], ["container"])
     if operands[skipped : skipped + 1] in (["run"], ["exec"]):
-        entry = call.arguments.given("--entrypoint")
+        # An unquoted variable in the image's place may hold options, and the image too.
+        shifted = any(MANY in word for word in operands[: skipped + 2])
+        entry = [SOME_WORDS] if shifted else call.arguments.given("--entrypoint")
         yield Inner(
             [*entry, *operands[skipped + 2 :]], next(iter(call.arguments.given("-w")), None)
         )
@@ -273,13 +277,32 @@ def _subcommands(*names: str) -> Wrapper:
     return lambda call: after(call) if call.arguments.subcommand in names else iter(())
 
 
+def _uv(call: Call) -> Iterator[Inner]:
+    is_tool = call.arguments.operands[:2] == ["tool", "run"]
+    return _after(2)(call) if is_tool else _subcommands("run")(call)
+
+
+def _coproc(call: Call) -> Iterator[Inner]:
+    return _after(call.words[1:2] == ["{"])(call)  # a group may have a name before it
+
+
+def _hash(call: Call) -> Iterator[Inner]:
+    if call.arguments.has("-p"):  # it gives a program another's name
+        yield Inner(SOME_OUTPUT)
+
+
+def _sed(call: Call) -> Iterator[Inner]:
+    if any(map(_SED_RUNS.search, sed_scripts(call.arguments))):
+        yield Inner(SOME_OUTPUT)
+
+
 def _terminal(call: Call) -> Iterator[Inner]:
     """tmux and screen take commands in many ways, so any word with a space is read as one."""
     yield from (Inner(word, has_input=False) for word in call.words if " " in word)
 
 
 _GROUPS: dict[str, Wrapper] = {
-    "builtin exec nohup setsid busybox toybox coproc nice ionice stdbuf time strace ltrace nsenter "
+    "builtin exec nohup setsid busybox toybox nice ionice stdbuf time strace ltrace nsenter "
     "unshare systemd-run sshpass caffeinate xvfb-run unbuffer fakeroot proxychains torsocks noglob "
     "pkexec npx bunx uvx": _after(0),
     "timeout chroot taskset chrt": _after(1),
@@ -303,7 +326,11 @@ _GROUPS: dict[str, Wrapper] = {
     "git": _git,
     "rg rsync tar nc ncat netcat": _option_scripts,
     "python": _python,
-    "uv pipx poetry pipenv pdm hatch conda mamba micromamba": _subcommands("run"),
+    "uv": _uv,
+    "coproc": _coproc,
+    "hash": _hash,
+    "sed": _sed,
+    "pipx poetry pipenv pdm hatch conda mamba micromamba": _subcommands("run"),
     "npm pnpm yarn bundle": _subcommands("exec", "dlx"),
     "tmux screen": _terminal,
 }
