@@ -47,7 +47,8 @@ def main(seed, faults, events, rate, only, without, keep):
         cluster = stack.enter_context(ProxiedCluster(folder / "kafka", _KAFKAS_OWN))
         s3 = stack.enter_context(S3Server(folder / "s3"))
         os.environ.update(s3.env)
-        stage = Stage(folder, cluster, s3, seed=seed, partitions=12, session=6, without=without)
+        size = {"partitions": 12, "session": 6, "servers": 2}
+        stage = Stage(folder, cluster, s3, seed=seed, without=without, **size)
         report = run(stage, count=faults, events=events, rate=rate, names=only, enough=enough)
     print(json.dumps(report, indent=2))
     sys.exit(not report["kept"] or bool(report["no recovery in time"]))

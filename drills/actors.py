@@ -10,7 +10,7 @@ import random
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 
 import confluent_kafka
@@ -67,8 +67,11 @@ async def agent(journal, seed, slot):
     begun = [note["job"] for note in journal.read("begun")]
     number = max(max(begun, default=0) - _RETRIED, 0)
     chance, attempts = random.Random(f"{seed}-{slot}-{number}"), set()
-    # The hasty gate gives up on calls that are under way.
-    async with AsyncGate(**_log()) as patient, AsyncGate(**_log(), timeout=0.004) as hasty:
+    hosts = [{"url": url} for url in os.environ.get("DRILL_SERVERS", "").split()] or [_log()]
+    async with AsyncExitStack() as stack:
+        patient = [await stack.enter_async_context(AsyncGate(**host)) for host in hosts]
+        # A hasty gate gives up on calls that are under way.
+        hasty = [await stack.enter_async_context(AsyncGate(**hosts[0], timeout=0.004))]
         while True:
             await asyncio.sleep(chance.expovariate(2 * _JOBS_A_SECOND))
             if len(attempts) >= _AT_ONCE:
@@ -76,9 +79,10 @@ async def agent(journal, seed, slot):
             number += 1
             if number % 2 == slot or chance.random() < 0.3:
                 journal.note("begun", job=number)
-                gates = chance.choices([[patient], [patient] * 2, [hasty]], [6, 3, 1])[0]
+                two = chance.choices(patient, k=2)
+                gates = chance.choices([two[:1], two, hasty], [6, 3, 1])[0]
                 job = shop.job(seed, number)
-                for gate in [patient] * 2 if shop.needs_approval(job.args) else gates:
+                for gate in two if shop.needs_approval(job.args) else gates:
                     task = asyncio.create_task(_attempt(gate, journal, job))
                     attempts.add(task)
                     task.add_done_callback(attempts.discard)

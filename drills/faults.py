@@ -108,6 +108,38 @@ def _network_cut(stage, chance):
         proxy.mend(reset=reset)
 
 
+@_fault("workers", 3)
+def _servers_killed_before_replies(stage, chance):
+    """With the workers paused, calls are on the log when their callers lose the connection."""
+    paused = [worker.process for worker in stage.workers]
+    for server in stage.servers:
+        server.wait_for("serving decisions")
+    for process in paused:
+        process.send_signal(signal.SIGSTOP)
+    time.sleep(chance.uniform(0.5, 1))
+    for server in stage.servers:
+        server.kill()
+    for process in paused:
+        process.send_signal(signal.SIGCONT)
+    for server in stage.servers:
+        server.start()
+
+
+@_fault("workers", 5)
+def _server_killed(stage, chance):
+    server = chance.choice(stage.servers)
+    server.wait_for("serving decisions")
+    _kill(server, chance)
+
+
+@_fault("workers", 1)
+def _server_restarted(stage, chance):
+    server = chance.choice(stage.servers)
+    server.wait_for("serving decisions")
+    server.stop()
+    server.start()
+
+
 def _events_partitions(stage):
     def describe():
         name = stage.topics.names.events

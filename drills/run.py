@@ -74,7 +74,7 @@ def _wind_down(stage):
     for client in (*stage.agents, stage.publisher):
         client.stop()
     _wait_for_quiet(stage)
-    for service in (stage.executor, stage.approver):
+    for service in (stage.executor, stage.approver, *stage.servers):
         service.stop()
     _wait_for_quiet(stage)
     listed = stage.retry(stage.operator.approvals, "the requests for approval")[0]
@@ -135,6 +135,9 @@ def _report(stage, evidence, problems):
             for finals in evidence.finals.values()
         ),
         "approved and never claimed": sum(1 for _ in unclaimed_calls(evidence)),
+        "events through the service": sum(
+            "identity" in each[0]["input"] for each in evidence.decisions.values()
+        ),
         "side effects": Counter(note["tool"] for note in journal.read("effect")),
         "refusals heard": Counter(rule for n in journal.read("heard") for rule in n["rules"]),
     }

@@ -15,7 +15,7 @@ from drills.without import MECHANISMS
 from normstream import NormstreamError, Operator
 from tests.support.cluster import KEY
 from tests.support.llm_server import LLMServer, Reply
-from tests.support.processes import Process
+from tests.support.processes import Process, free_port, run_normstream
 from tests.support.tools import ROOT
 from tests.support.topics import RawTopics, eventually
 
@@ -59,9 +59,12 @@ class Service:
 
 
 class Stage:
-    """Starts workers, the archiver, the judge and the clients, on servers that are running."""
+    """Starts workers, the archiver, the judge and the clients, on servers that are running.
 
-    def __init__(self, folder, cluster, s3, *, seed, partitions, session, without=()):
+    With `servers`, one of the two agents asks that many instances of the decision service.
+    """
+
+    def __init__(self, folder, cluster, s3, *, seed, partitions, session, servers=0, without=()):
         self.folder, self.cluster, self.s3 = Path(folder), cluster, s3
         self.folder.mkdir(parents=True, exist_ok=True)
         self.seed, self.partitions, self.session, self.without = seed, partitions, session, without
@@ -76,7 +79,8 @@ class Stage:
             "ANTHROPIC_API_KEY": "drill",
         }
         self.judge, self.judge_is_away = LLMServer(self._judge), False
-        self.workers, self.agents, self._services = [], [], []
+        self.workers, self.agents, self.servers, self._services = [], [], [], []
+        self._ports = [free_port() for _ in range(servers)]
         self._version = 0
         self._closing = threading.Event()
         self._resources = ExitStack()
@@ -136,16 +140,31 @@ class Stage:
             worker.wait_for('"ready"')
         where = ("--to", self.archive, "--anchor", self.anchor, "--flush-seconds", 5)
         self.archiver = self._add("archiver", "archiver", "normstream", "archive", "run", *where)
-        self.agents = [self._add_actor("agent", slot) for slot in range(2)]
+        self.agents = [self._add_actor("agent"), self._add_actor("agent", 1, self._start_servers())]
         self.executor, self.approver = self._add_actor("executor"), self._add_actor("approver")
         self.publisher = self._add_actor("publisher", self.partitions)
         self.archiver.wait_for('"archiving"')
         eventually(lambda: self.journal.read("effect"), "the first side effect", TIMEOUT)
 
-    def _add_actor(self, role, slot=0):
+    def _start_servers(self):
+        """Returns the variables with which an agent finds them."""
+        if not self._ports:
+            return None
+        self.servers = [
+            self._add("server", f"server-{number}", "normstream", "serve", "--port", port)
+            for number, port in enumerate(self._ports)
+        ]
+        rights = ("--agent", "clerk", "--any-tenant", "--any-conversation", "--by", "drill")
+        token = run_normstream("tokens", "new", *rights, env=self.env, check=True).stdout.strip()
+        for server in self.servers:
+            server.wait_for("serving decisions")
+        urls = " ".join(f"http://127.0.0.1:{port}" for port in self._ports)
+        return {"DRILL_SERVERS": urls, "NORMSTREAM_TOKEN": token}
+
+    def _add_actor(self, role, slot=0, env=None):
         """The last word of its command is the skew of its clock."""
         arguments = (role, self.folder, self.seed, slot, 0)
-        return self._add(role, f"{role}-{slot}", "drills.actors", *arguments)
+        return self._add(role, f"{role}-{slot}", "drills.actors", *arguments, env=env)
 
     def _add(self, *description, env=None):
         self._services.append(Service(self, *description, env=env))

@@ -142,11 +142,14 @@ class Connection(asyncio.Protocol):
         self._now = monotonic()
         self._unparsed += len(data)
         try:
-            self._parser.feed_data(data)
+            while data:
+                try:
+                    self._parser.feed_data(data)
+                    break
+                except HttpParserUpgrade as upgrade:
+                    data = self._decline_upgrade() + data[upgrade.args[0] :]
             if self._unparsed > MAX_HEAD_BYTES:  # the parser holds a header until its end
                 self._count_head(self._unparsed)
-        except HttpParserUpgrade:
-            self._fault = Problem(400, "the service speaks HTTP/1.1 alone; send no Upgrade header")
         except HttpParserError as error:
             cause = error.__context__  # what a callback raised
             malformed = Problem(400, f"this is not valid HTTP: {error}")
@@ -180,7 +183,9 @@ class Connection(asyncio.Protocol):
             exchange.connection_header = _KEEP_ALIVE
         if int(exchange.headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise _too_large()
-        if not parser.should_upgrade():  # the parser would skip the body of such a request
+        if parser.should_upgrade():
+            self._upgrading = exchange
+        else:
             self.exchanges.append(exchange)
 
     def on_body(self, chunk: bytes) -> None:
@@ -244,6 +249,22 @@ class Connection(asyncio.Protocol):
     def abort(self) -> None:
         self.server.connections.discard(self)
         self._transport.abort()
+
+    def _decline_upgrade(self) -> bytes:
+        """The request's head without its offer, for a new parser: the old one skips the body.
+
+        Java's client offers HTTP/2 this way by default.
+        """
+        offer, self._parser = self._upgrading, HttpRequestParser(self)
+        if offer.method == b"CONNECT":
+            raise Problem(400, "the service is not a proxy")
+        kept = (b"%b: %b\r\n" % each for each in offer.headers.items() if each[0] != b"upgrade")
+        return b"%b %b?%b HTTP/1.1\r\n%b\r\n" % (
+            offer.method,
+            offer.path,
+            offer.query,
+            b"".join(kept),
+        )
 
     def _regulate(self) -> None:
         """Tells a fault, and reads no further ahead than the request that is being served."""

@@ -26,8 +26,8 @@ def servers(tmp_path_factory):
 def drill(servers, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", servers[1].endpoint)
 
-    def run_with(names, without=()):
-        stage = Stage(tmp_path, *servers, seed=1, partitions=4, session=3, without=without)
+    def run_with(names, **options):
+        stage = Stage(tmp_path, *servers, seed=1, partitions=4, session=3, **options)
         report = run(stage, count=len(names), events=2000, rate=200, names=names)
         print(json.dumps(report, indent=2))
         assert report["faults"].keys() == set(names)
@@ -46,13 +46,20 @@ def test_the_guarantees_hold(drill):
     assert all(report["transactions"].values()) and report["odd records"]
 
 
+@pytest.mark.programs
+def test_the_guarantees_hold_with_agents_on_the_service(drill):
+    report = drill(["server-killed", "servers-killed-before-replies", "agent-killed"], servers=2)
+    assert not any(report["guarantees"].values())
+    assert report["events through the service"] > 20
+
+
 def test_each_mechanism_that_is_taken_out_is_missed(drill):
-    report = drill(["all-workers-killed", "archiver-killed"], tuple(MECHANISMS))
+    report = drill(["all-workers-killed", "archiver-killed"], without=tuple(MECHANISMS))
     found = {problem for problems in report["guarantees"].values() for problem in problems}
     assert {name for name, each in MECHANISMS.items() if each.problem not in found} == set()
 
 
 def test_a_seed_fixes_the_plan_and_every_kind_of_fault_is_in_it():
-    plan = faults.plan(7, 20)
-    assert plan == faults.plan(7, 20) != faults.plan(8, 20)
+    plan = faults.plan(7, 25)
+    assert plan == faults.plan(7, 25) != faults.plan(8, 25)
     assert {fault for lane in plan.values() for _, fault in lane} == set(faults.FAULTS)
