@@ -16,6 +16,7 @@ NAMES = (
     "social_norms",
     "worker",
     "round_trip",
+    "service",
     "scaling",
     "entailment",
     "features",

@@ -20,6 +20,7 @@ class Tool(NamedTuple):
     conda: str | None = None
     unpack: tuple[str, ...] = ()  # Debian packages that may hold it, and would start a server
     npm: str | None = None  # a folder of NPM, with a lock file; several tools may share one
+    pip: str | None = None  # installed in an environment of its own
 
 
 TOOLS = {
@@ -37,6 +38,9 @@ TOOLS = {
 LARGE_TOOLS = {
     "node": Tool("Node.js 20 or later", conda="nodejs=22"),
     "oidc-provider": Tool("An OpenID Connect provider", npm="oidc-provider"),
+    "schemathesis": Tool("Schemathesis", pip="schemathesis==4.32.5"),
+    "opa": Tool("Open Policy Agent", conda="opa=1.17"),
+    "wrk": Tool("wrk", conda="wrk=4.2"),
     "etcd": Tool("etcd", conda="etcd"),
     "kube-apiserver": Tool("Kubernetes' API server", conda="kubernetes-server=1.34"),
     "kubectl": Tool("kubectl", conda="kubernetes-client=1.34"),
@@ -117,6 +121,19 @@ def _install_with_npm(names):
             shutil.copy(place / "package-lock.json", place / "installed.json")
 
 
+def _install_with_pip(names):
+    for name in names:
+        if package := _KNOWN[name].pip:
+            # Outside */bin, or this environment's Python would hide the others.
+            environment, link = CACHE / name / "venv", CACHE / name / "bin" / name
+            if _succeeds(sys.executable, "-m", "venv", environment) and _succeeds(
+                environment / "bin/pip", "install", "--quiet", package
+            ):
+                link.parent.mkdir(exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(environment / "bin" / name)
+
+
 def _advice(name):
     tool = _KNOWN[name]
     if tool.npm:
@@ -133,7 +150,7 @@ def _advice(name):
 def main(names):
     names = _KNOWN if names == ["--all"] else names or TOOLS
     missing = [name for name in names if not is_usable(name)]
-    for install in (_install_with_apt, _install_with_conda, _install_with_npm):
+    for install in (_install_with_apt, _install_with_conda, _install_with_pip, _install_with_npm):
         install(missing)
         missing = [name for name in missing if not is_usable(name)]
     if missing:

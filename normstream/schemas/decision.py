@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
-from normstream.schemas.event import Event
+from normstream.schemas.event import Event, trusted
 
 Action = Literal["allow", "log", "mask", "warn", "escalate", "approve", "block", "halt"]
 Verdict = Literal["allow", "block", "pending"]
@@ -136,10 +136,6 @@ class DecisionRecord(Decision):
 
 _UNSET = {name: field.default for name, field in Decision.model_fields.items()}
 _GIVEN = {"event", "conversation", "verdict", "policy", "findings", "rule", "tenant"}
-_set_fields, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[f"__{slot}__"].__set__
-    for slot in ("dict", "pydantic_fields_set", "pydantic_extra", "pydantic_private")
-)
 
 
 def trusted_decision(
@@ -156,12 +152,7 @@ def trusted_decision(
     fields["event"], fields["conversation"], fields["verdict"] = event, conversation, verdict
     fields["policy"], fields["findings"], fields["rule"] = policy, findings[:], rule
     fields["tenant"] = tenant
-    decision = object.__new__(Decision)
-    _set_fields(decision, fields)
-    _set_given(decision, _GIVEN.copy())
-    _set_extra(decision, None)
-    _set_private(decision, None)
-    return decision
+    return trusted(Decision, fields, _GIVEN.copy())
 
 
 def plain_finding(finding: Finding) -> dict[str, object]:

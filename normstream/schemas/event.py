@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import count
 from operator import itemgetter, not_
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
 from pydantic import (
@@ -163,9 +163,26 @@ _OnTheWire = msgspec.defstruct(
 _values_of = itemgetter(*Event.model_fields)
 
 
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[f"__{slot}__"].__set__
+    for slot in ("dict", "pydantic_fields_set", "pydantic_extra", "pydantic_private")
+)
+M = TypeVar("M", bound=BaseModel)
+
+
+def trusted(model: type[M], fields: dict[str, Any], given: set[str]) -> M:
+    """Builds a model from all its fields, which must be valid, faster than pydantic can."""
+    built = object.__new__(model)
+    _set_fields(built, fields)
+    _set_given(built, given)
+    _set_extra(built, None)
+    _set_private(built, None)
+    return built
+
+
 def replace_unchecked(event: Event, **fields: Any) -> Event:
     """A copy with values that are known to be valid."""
-    return BaseModel.model_copy(event, update=fields)
+    return trusted(Event, event.__dict__ | fields, event.__pydantic_fields_set__ | fields.keys())
 
 
 def serialize(event: Event) -> tuple[Event, bytes]:

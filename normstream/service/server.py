@@ -1,6 +1,7 @@
 """The service's life cycle: listen, report health, and drain at a signal."""
 
 import asyncio
+import gc
 import logging
 import signal
 import ssl
@@ -54,6 +55,9 @@ def serve(host: Host, target: Target, settings: Settings, monitor: Monitor) -> N
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
         try:
             async with listening(host, target, settings, monitor):
+                # The engine's state is many small objects that are never garbage.
+                gc.freeze()
+                gc.set_threshold(20_000, 20, 1000)
                 await stopping.wait()
         finally:
             host.close()  # the loop waits for its threads, and one may be waiting for the host

@@ -151,7 +151,7 @@ class EmbeddedHost:
             return []
 
         with self._lock:
-            self._commit(append_all)
+            self._commit(append_all, is_busy=True)
             if others or runner.foreign_outputs:
                 self._requests |= {each.caller: each for each in replies if type(each) is Request}
                 for outputs in others or [[]]:
@@ -302,14 +302,14 @@ class EmbeddedHost:
         with self._lock:
             self._deliver(self._commit(work))
 
-    def _commit(self, work: Callable[[], list[Output]]) -> list[Output]:
+    def _commit(self, work: Callable[[], list[Output]], is_busy: bool = False) -> list[Output]:
         if self.is_closed:
             raise Unavailable("the gate is closed")
         try:
             self._runner.begin()
             outputs = work()
             self._follow_up(outputs)
-            self._runner.commit()
+            self._runner.commit(is_busy)
         except BaseException as error:
             raise self._runner.abort(error) from None
         return outputs

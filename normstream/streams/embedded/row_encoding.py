@@ -59,8 +59,11 @@ def whole_decision(
 
 def pack_state(data: bytes) -> bytes:
     """One row of the engine's state, which is JSON."""
-    if len(data) < _COMPRESS_FROM:
-        return data.replace(b",null", _NULL)
+    if (
+        len(data) < 2 * _COMPRESS_FROM
+        and len(short := data.replace(b",null", _NULL)) < _COMPRESS_FROM
+    ):
+        return short
     deflater = isal_zlib.compressobj(1, wbits=_WINDOW_BITS, memLevel=1, zdict=_DICTIONARY)
     return _DEFLATED + deflater.compress(data) + deflater.flush()
 

@@ -30,6 +30,7 @@ from normstream.streams.spill_store import SpillStore
 
 Own = Outgoing | Control | ListPart
 SNAPSHOT_EVERY = 4000  # positions
+_BUSY_SNAPSHOT_EVERY = 32_000
 STATE_MEMORY = 128 << 20  # bytes
 _READ_UNDER_LOCK = 64
 _READ_AT_ONCE = 2000
@@ -64,7 +65,8 @@ class Runner(Protocol):
     def append_own(self, record: Own) -> list[Output]:
         """Applies a record that the host itself makes, and so needs no verifying."""
 
-    def commit(self) -> None: ...
+    def commit(self, is_busy: bool = False) -> None:
+        """While it `is_busy`, snapshots are rarer, since a row costs less in a large one."""
 
     def abort(self, error: BaseException) -> BaseException:
         """Undoes the transaction, and returns what to raise."""
@@ -104,7 +106,7 @@ class MemoryRunner:
         self._position = -1
         self._controls: list[Control] = []
 
-    def _do_nothing(self) -> None:
+    def _do_nothing(self, is_busy: bool = False) -> None:
         pass
 
     catch_up = begin = commit = _do_nothing
@@ -255,11 +257,12 @@ class SqliteRunner:
             self._log.add_control(record.number, data)
         return outputs
 
-    def commit(self) -> None:
+    def commit(self, is_busy: bool = False) -> None:
         log = self._log
         log.append(self._unwritten)
         self._unwritten = []
-        if self._position - self._snapshot_at >= SNAPSHOT_EVERY or self._needs_upgrade:
+        interval = _BUSY_SNAPSHOT_EVERY if is_busy else SNAPSHOT_EVERY
+        if self._position - self._snapshot_at >= interval or self._needs_upgrade:
             self._save_snapshot()
         log.execute("COMMIT")
         self._stale = self._needs_upgrade = False
