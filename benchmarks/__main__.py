@@ -25,6 +25,7 @@ NAMES = (
     "lists",
     "hooks",
     "mcp_proxy",
+    "coding_hook",
     "failover",
     "overload",
     "limits",

@@ -1,5 +1,6 @@
 """The entry point of the `normstream` command."""
 
+import os
 import sys
 
 from normstream.integrations.coding_agents import PROGRAM_NAMES
@@ -13,7 +14,7 @@ def main() -> None:
         }:
             from normstream.integrations.coding_agents.shim import run
 
-            sys.exit(run(program, rest))
+            os._exit(run(program, rest))  # its output is flushed, and cleaning up takes time
     from normstream.cli import main as command_line
 
     command_line(prog_name="normstream")

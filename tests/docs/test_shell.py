@@ -164,8 +164,19 @@ def mcp_client(terminal):
         yield
 
 
+@pytest.fixture
+def own_home(terminal):
+    """`normstream hook install` edits settings, so it must not find the developer's own."""
+    (home := terminal.folder / "home").mkdir()
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        terminal.env.pop(name, None)
+    terminal.env |= {"HOME": str(home), "NORMSTREAM_HOOK_IDLE_SECONDS": "2"}
+    terminal.env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
+
+
 # A page gets each fixture whose pattern is found in its commands.
 NEEDS = {
+    "own_home": r"normstream hook",
     "embedded_log": r"\.normstream/|normstream (approvals|halt|resume|policy|log)",
     "broker": r"\A(?!.*make kafka).*:9092",
     "deployment": r"\A(?!.*(make kafka|normstream worker)).*:9092",

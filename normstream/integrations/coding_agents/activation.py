@@ -15,11 +15,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic, sleep, time
 
 from normstream.integrations.coding_agents.shim import HookError, try_connect
 
 DAEMON = "normstream.integrations.coding_agents.daemon"
+_LOGS_KEPT_SECONDS = 30 * 86_400
 
 
 def make_run_folder(folder: str) -> None:
@@ -48,6 +49,9 @@ def activate(name: str, options: dict[str, str], deadline: float) -> _socket.soc
         if connection := try_connect(name, deadline):
             return connection
         Path(f"{name}.sock").unlink(missing_ok=True)
+        for log in Path().glob("*.log"):  # each upgrade leaves one behind
+            if log.stat().st_mtime < time() - _LOGS_KEPT_SECONDS:
+                log.unlink()
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"{name}.sock")
             listener.listen(socket.SOMAXCONN)

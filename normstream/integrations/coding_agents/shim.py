@@ -85,6 +85,8 @@ def _seconds(options: dict[str, str], name: str, default: float) -> float:
 
 
 def _read_payload(deadline: float) -> bytes:
+    if os.isatty(0):
+        raise HookError("a coding agent sends this command its payload; see `normstream hook -h`")
     payload = bytearray()
     while select([0], [], [], max(deadline - monotonic(), 0))[0]:
         if not (chunk := os.read(0, 1 << 18)):
@@ -172,7 +174,7 @@ def _deny(program: str, payload: bytes, error: BaseException) -> int:
         answer = failure_answer(program, payload, cause)
     except BaseException:
         # Whatever the event is, all these programs take this status with some text for a denial.
-        print(f"normstream could not decide: {cause}", file=sys.stderr)
+        print(f"normstream could not decide: {cause}", file=sys.stderr, flush=True)
         return 2
     _write(answer)
     return 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 import time
@@ -11,6 +12,7 @@ import pytest
 
 from tests.integrations.coding_agents.home import is_running
 from tests.integrations.coding_agents.payloads import denial, payload, shell
+from tests.support.shared import ROOT
 
 FORBIDDEN = shell("codex", "forbidden")
 
@@ -51,6 +53,16 @@ def test_a_daemon_that_hangs_denies_in_time_and_is_replaced(home):
         assert is_refused(home, "--timeout", "5")
     finally:
         os.kill(hung, signal.SIGKILL)
+
+
+@pytest.mark.programs  # it copies and compiles the package
+def test_an_upgrade_gets_a_daemon_of_its_own(home):
+    package = shutil.copytree(ROOT / "normstream", home.folder / "site/normstream")
+    home.env["PYTHONPATH"] = str(package.parent)
+    assert is_refused(home)
+    for file in package.rglob("*.py"):  # an installer writes every file again
+        file.write_text(file.read_text().replace("refused this call", "now refuses"))
+    assert "now refuses" in denial("codex", home.hook("codex", FORBIDDEN))
 
 
 def test_an_idle_daemon_ends_and_takes_its_socket_along(home):
