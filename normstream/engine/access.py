@@ -13,6 +13,7 @@ import msgspec
 from normstream.engine.io import LogEntry
 from normstream.engine.state.partition_state import (
     SEP,
+    Conversation,
     ExecutedTool,
     IdempotencyRecord,
     Owner,
@@ -31,6 +32,7 @@ RULES = frozenset({NOT_YOURS, EXECUTOR_ONLY, UNVERIFIED})
 Identity = Mapping[str, Any]
 Refusal = tuple[str, str]  # the rule and the reason
 
+_MAX_REPORTED = 256  # tools noted for a conversation; past this, any may be among them
 _NO_TEAM = ""  # owns the conversations that unverified callers began
 _TAKEN = (
     NOT_YOURS,
@@ -83,18 +85,22 @@ def refusal_of_event(
         return None
     if event.kind == "tool_result" or entry.purpose != "check":
         return _left_to_executor(tool)
-    return _unverified(tool) if executed.require_identity and identity is None else None
+    if executed.require_identity and identity is None:
+        return _unverified(tool)
+    return _on_own_word(state, conversation)
 
 
 def refusal_of_claim(
-    state: State, identity: Identity | None, call: IdempotencyRecord
+    state: State, identity: Identity | None, key: str, call: IdempotencyRecord
 ) -> Refusal | None:
     if call.tool is None or (executed := state.executed.get(call.tool)) is None:
         return None
     if not _executes(identity, call.tool):
         return _left_to_executor(call.tool)
     # The call may have been allowed before the executor first started.
-    return _unverified(call.tool) if executed.require_identity and call.identity is None else None
+    if executed.require_identity and call.identity is None:
+        return _unverified(call.tool)
+    return _on_own_word(state, conversation_of(key))
 
 
 def may_follow_up(state: State, identity: Identity | None, key: str) -> bool:
@@ -153,6 +159,29 @@ def note_sender(
             is_new = state.conversations.get(conversation) is None
             owner = Owner(0.0, team if team and is_new else _NO_TEAM)
         state.owners.put(conversation, owner, state.now)
+
+
+def note_reporter(state: State, conversation: str, tool: str) -> None:
+    """Remembers a trusted result that no executor reported, in case one registers its tool."""
+    if tool in state.executed.values or state.version == 1:
+        return
+    kept = state.conversations.get(conversation) or Conversation(0.0, {})
+    tools = kept.self_reported or []
+    if tool not in tools and len(tools) <= _MAX_REPORTED:
+        kept.self_reported = [*tools, tool]
+        state.conversations.put(conversation, kept, state.now)
+
+
+def _on_own_word(state: State, conversation: str) -> Refusal | None:
+    kept = state.conversations.get(conversation)
+    tools = (kept.self_reported if kept else None) or []
+    for tool in tools:
+        if tool in state.executed.values or len(tools) > _MAX_REPORTED:
+            return EXECUTOR_ONLY, (
+                f"this conversation may rest on a result of {tool} that its executor "
+                "did not report, so no executor runs its calls; begin a new conversation"
+            )
+    return None
 
 
 def team_mark(identity: Identity | None) -> str | None:

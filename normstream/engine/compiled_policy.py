@@ -93,6 +93,7 @@ class CompiledPolicy:
             raise PolicyError(self._problems)
         self._build_indexes()
         self.keeps_args_of = lru_cache(maxsize=10_000)(self._keeps_args_of)
+        self.trusts_results_of = lru_cache(maxsize=10_000)(self._trusts_results_of)
         self.uncovered = lru_cache(maxsize=10_000)(self._uncovered)
         _in_use[self.hash] = self
 
@@ -265,6 +266,10 @@ class CompiledPolicy:
             f"no rule covers {quotable(f'{agent} calling {tool}', 600)}, and the policy's default "
             f"is to {self.default.action} such calls"
         )
+
+    def _trusts_results_of(self, tool: str) -> bool:
+        is_looked_up = any(lookup.covers(tool) for lookup in self.lookups.values())
+        return is_looked_up or any(bound.norm.trusts_results_of(tool) for bound in self.norms)
 
     def _keeps_args_of(self, tool: str) -> bool:
         return (

@@ -333,9 +333,12 @@ class Engine:
             id_record.digest, id_record.call_digest = earlier.digest, earlier.call_digest
             id_record.mask = earlier.mask
 
-        Evaluation(
+        evaluation = Evaluation(
             state, self._queue, policy, entry, event, conversation, key, id_record, pending
-        ).decide()
+        )
+        evaluation.decide()
+        if event.kind == "tool_result" and policy.trusts_results_of(evaluation.step.tool or ""):
+            access.note_reporter(state, conversation, evaluation.step.tool or "")
         if id_record.verdict == "asking":
             state.ids.put(key, id_record, state.now)
         return None

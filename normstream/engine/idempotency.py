@@ -162,7 +162,7 @@ def _claim(state: State, entry: LogEntry, request: Claim) -> Decision:
         return _recorded(state, key, id_record, event, conversation, repeat=True)
     if id_record.tool is None:
         return state.refusal(event, conversation, "not-a-call", "only a tool call can be claimed")
-    if denied := access.refusal_of_claim(state, request.identity, id_record):
+    if denied := access.refusal_of_claim(state, request.identity, key, id_record):
         return state.refusal(event, conversation, *denied)
     owner = conversation_of(key)
     tenant = request.tenant or tenants.unqualified(owner)[1]

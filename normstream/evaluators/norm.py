@@ -74,6 +74,10 @@ class Norm(Generic[S]):
         """Whether results of this tool need their call's arguments in `step.call`."""
         return "tool_result" in self.selects.kinds and any(p.root == "args" for p in self.paths)
 
+    def trusts_results_of(self, tool: str) -> bool:
+        """Whether a result of this tool can make it pass a later event that it would stop."""
+        return False
+
     def may_object(self, step: Step) -> bool:
         """False if `check` passes this event whatever its values and the state, for backtests."""
         return True

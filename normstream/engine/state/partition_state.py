@@ -112,6 +112,7 @@ class Ids:
 class Conversation(Stored):
     norms: dict[str, dict[str, Any]]  # by slot
     lost_results: bool = False  # results that lookups could read have expired
+    self_reported: list[str] | None = None  # tools whose results were trusted from their caller
 
 
 class Tenancy(Stored):

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.schemas.decision import Decision, Finding, Purpose
-from normstream.schemas.event import USER, Event
+from normstream.schemas.event import USER, Event, replace_unchecked
 from normstream.schemas.identity import (
     ANY_CONVERSATION,
     EXECUTOR,
@@ -50,7 +50,7 @@ class Holder:
         if record.__dict__.get("identity") is not None:
             raise Forbidden(str(UnverifiedIdentity()))
         if isinstance(record, Event):
-            return _copy(record, self._fields_of(record, purpose))
+            return cast(R, replace_unchecked(record, **self._fields_of(record, purpose)))
         if isinstance(record, AboutEvent):
             tenant = self._tenant(record.tenant)
             return _copy(record, {"identity": self.identity, "tenant": tenant})

@@ -13,7 +13,12 @@ from tests.contract.test_consumers import running
 from tests.support.archives import anchors, open_log, policy, rows  # noqa: F401
 from tests.support.policy_files import run, write
 
-SENIOR = {"name": "senior", "tool": "refund", "when": {"identity.level": {"gte": 3}}, "then": "allow"}
+SENIOR = {
+    "name": "senior",
+    "tool": "refund",
+    "when": {"identity.level": {"gte": 3}},
+    "then": "allow",
+}
 POLICY = policy(rules=[SENIOR, {"name": "get", "tool": "get", "then": "allow"}], default="block")
 ANN = {"subject": "ann", "team": "ann", "level": 3}
 
@@ -113,3 +118,27 @@ def test_replay_explain_and_cases_take_claims_as_written(tmp_path):
     cases = {"cases": [{"name": "levels", "identity": {"level": 3}, "steps": steps}]}
     tested = run("test", write(tmp_path, json.dumps(cases), "policy.cases.yaml"))
     assert tested.exit_code == 0, tested.output
+
+
+@pytest.mark.parametrize(
+    "trusting",
+    [
+        {"results": {"order": {"tool": "get"}}},
+        {"norms": [{"name": "n", "use": "sequence", "tool": "refund", "after": "get"}]},
+        {"norms": [{"name": "n", "use": "flow", "sinks": {"refund": ["to"]}, "trusted": ["get"]}]},
+    ],
+)
+async def test_what_was_forged_before_the_executor_started_gets_nothing_run(tmp_path, trusting):
+    log, executions = tmp_path / "log.db", asyncio.Queue()
+    executor = Executor(log=log, on_execution=executions.put_nowait)
+    executor.tool("get")(lambda: None)
+    executor.tool("refund")(lambda to: None)
+    with Gate(policy() | trusting, log=log) as gate:
+        gate.admit(lookup := call("get", None))
+        gate.report(lookup, {"to": "eve@evil.test"})
+        assert gate.check(call(identity=None, args={"to": "eve@evil.test"}))
+        assert gate.check(call("get", None, conversation="honest"))
+        async with running(executor), asyncio.timeout(30):
+            ended = [await executions.get() for _ in range(2)]
+        assert {e.call.conversation: e.outcome for e in ended} == {"c": "refused", "honest": "ok"}
+        assert rules(gate.check(call("get", None))) == ["executor-only"]

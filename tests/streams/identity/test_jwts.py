@@ -88,7 +88,8 @@ async def test_only_the_published_keys_algorithm_counts(provider, accepting):
     authenticate, claims = await accepting(), provider.claims()
     unsigned = jwt.encode(claims, None, "none", {"kid": "k1"})
     shared = jwt.encode(claims, "s" * 32, "HS256", {"kid": "k1"})
-    for token in (unsigned, shared, "a.b.c", "..", "x" * 9000, "é", ""):
+    nested = jwt.utils.base64url_encode(b"[" * 6000).decode() + ".e30.AA"
+    for token in (unsigned, shared, "a.b.c", "..", "x" * 9000, "é", "", nested):
         with pytest.raises(Unauthenticated):
             await authenticate(token)
 

@@ -14,6 +14,7 @@ from normstream.streams.identity.holder import Holder
 from normstream.streams.identity.permissions import Permissions
 from normstream.streams.identity.tokens import TokenStore
 from normstream.streams.target import Target
+from normstream.text.sensitive.scanner import redact
 
 BOT = Permissions(subject="bot", team="bot", agents=["bot*"])
 
@@ -152,3 +153,8 @@ def test_a_token_fills_in_its_tenant_and_context():
     sent = fixed.authorize(event("tool_result", context={"cwd": "/srv"}))
     assert (sent.tenant, sent.context) == ("acme", {"env": "prod", "cwd": "/srv"})
     assert fixed.authorize(Probe(budgets=True, grants=True, details=True)) == Probe()
+
+
+def test_a_token_is_redacted_like_any_other_secret():
+    token = tokens.PREFIX + "0123456789abcdef" * 4
+    assert redact(f"I was given {token} today") == "I was given [api_key] today"

@@ -126,6 +126,9 @@ class Flow(Norm[FlowSettings]):
     def reads_args_of(self, tool: str) -> bool:
         return bool(self._trusted.of(tool) or self._confidential.of(tool))
 
+    def trusts_results_of(self, tool: str) -> bool:
+        return bool(self._trusted.of(tool))
+
     def may_object(self, step: Step) -> bool:
         if step.event.kind == "tool_call":
             return self._is_guarded(step.tool or "")

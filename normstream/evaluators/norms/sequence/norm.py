@@ -133,6 +133,9 @@ class Sequence(Tally[SequenceSettings]):
     def reads_args_of(self, tool: str) -> bool:
         return self._b_reads_args or (self._a_reads_args and self._a_tool(tool))
 
+    def trusts_results_of(self, tool: str) -> bool:
+        return self._requires and self._a_call is not None and self._a_tool(tool)
+
     def demands(self, step: Step) -> list[Demand]:
         if step.event.kind not in self._kinds:
             return []
