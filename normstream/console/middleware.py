@@ -1,6 +1,6 @@
 """HTTP middleware: host and origin checks, authentication, and security headers."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from yarl import URL
 
 from normstream.client.operator import Refused
-from normstream.console.tokens import Access, SignInNeeded, Visitor
+from normstream.console.tokens import SignInNeeded, Visitor
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.streams.signing import KeyProblem
 from normstream.text.sensitive.scanner import redact
@@ -54,12 +54,12 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
     response.headers.update(_HEADERS)
 
 
-def guard(access: Access, addresses: Iterable[URL]) -> Middleware:
+def guard(identify: Callable[[str], Awaitable[Visitor]], addresses: Iterable[URL]) -> Middleware:
     """`addresses` are the console's public URLs. Ports are ignored, as tunnels change them."""
     origins = {address.origin() for address in addresses}
     hosts = {*_LOOPBACK, *(origin.raw_host for origin in origins)}
 
-    def admit(request: web.Request) -> None:
+    async def admit(request: web.Request) -> None:
         if request.path in HEALTH:
             return  # health checks may use any host name
         here = _parsed(f"//{request.headers.get('Host', '')}")
@@ -74,16 +74,18 @@ def guard(access: Access, addresses: Iterable[URL]) -> Middleware:
             and (origin.raw_host, origin.explicit_port) != (here.raw_host, here.explicit_port)
         ):
             raise Forbidden("this request comes from another site; behind a proxy, set --url")
+        if request.path.startswith("/api/session/"):
+            return  # signing in and out
         # The token is not a cookie, which a browser would send for other sites and ports too.
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        visitor = request[VISITOR] = access.visitor(token if scheme.lower() == "bearer" else "")
+        visitor = request[VISITOR] = await identify(token if scheme.lower() == "bearer" else "")
         if request.method not in ("GET", "HEAD") and visitor.approver is None:
-            raise Forbidden("a viewer can only look; this needs an approver's link")
+            raise Forbidden("a viewer can only look; this needs an approver")
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            admit(request)
+            await admit(request)
             return await handler(request)
         except NormstreamError as error:
             status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 400)

@@ -12,6 +12,7 @@ from yarl import URL
 from normstream.console.api import Api
 from normstream.console.decision_feed import DecisionFeed
 from normstream.console.middleware import HEALTH, add_headers, guard
+from normstream.console.oidc_settings import OidcSettings
 from normstream.console.operator_calls import OperatorCalls
 from normstream.console.recent import Recent
 from normstream.console.tokens import Access
@@ -44,18 +45,25 @@ def link(address: URL, token: str) -> str:
 
 @asynccontextmanager
 async def serving(
-    target: Target, access: Access, host: str, port: int, url: str | None = None
+    target: Target, access: Access | OidcSettings, host: str, port: int, url: str | None = None
 ) -> AsyncIterator[tuple[URL, asyncio.Future[tuple[None, None]]]]:
     """Yields the address and the background task, which ends only if it fails."""
     addresses = [address_of(host, port), address_of(host, port, url)]
     async with AsyncExitStack() as stack:
+        if isinstance(access, Access):
+            identify, sign_in = access.identify, [web.get("/api/session/provider", _no_provider)]
+        else:
+            from normstream.console.single_sign_on import SingleSignOn  # Authlib is slow to import
+
+            sessions = await stack.enter_async_context(SingleSignOn(access, target, addresses[1]))
+            identify, sign_in = sessions.identify, sessions.routes()
         calls = OperatorCalls(target)
         stack.push_async_callback(calls.close)
         feed = DecisionFeed(target, Recent(), on_approval=calls.approvals.expect_change)
         where = Path(target.log).name if target.log else f"{target.prefix} on Kafka"
-        app = web.Application(middlewares=[guard(access, addresses)], client_max_size=64 << 10)
+        app = web.Application(middlewares=[guard(identify, addresses)], client_max_size=64 << 10)
         app.on_response_prepare.append(add_headers)
-        app.add_routes([*Api(feed, calls, where).routes(), *_pages(feed)])
+        app.add_routes([*Api(feed, calls, where).routes(), *sign_in, *_pages(feed)])
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -77,7 +85,7 @@ async def serving(
 
 def serve(
     target: Target,
-    access: Access,
+    access: Access | OidcSettings,
     host: str,
     port: int,
     url: str | None,
@@ -95,6 +103,10 @@ def serve(
 
     with suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
         runner.run(run())
+
+
+async def _no_provider(request: web.Request) -> web.Response:
+    return web.json_response({"provider": None})
 
 
 def _pages(feed: DecisionFeed) -> list[web.RouteDef]:

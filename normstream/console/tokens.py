@@ -32,7 +32,7 @@ class Access:
     """
 
     def __init__(self, keyring: Keyring | None, approvers: Iterable[str], scope: str = "") -> None:
-        self.approvers = list(dict.fromkeys(map(_checked, approvers)))
+        self.approvers = list(dict.fromkeys(map(approver_name, approvers)))
         for name in self.approvers:
             if keyring is None:
                 raise KeyProblem(f"{name} can't answer without a signing key; set {KEY_VARIABLE}")
@@ -47,6 +47,9 @@ class Access:
         name = urlsafe_b64encode((approver or "").encode()).decode().rstrip("=")
         claim = f"{_FORMAT}.{name}.{0 if lifetime is None else int(time.time() + lifetime)}"
         return f"{claim}.{_signature(self._own if lifetime is None else self._lasting[0], claim)}"
+
+    async def identify(self, token: str) -> Visitor:
+        return self.visitor(token)
 
     def visitor(self, token: str) -> Visitor:
         claim, _, given = token.rpartition(".")
@@ -68,7 +71,7 @@ class Access:
         return Visitor(name or None)
 
 
-def _checked(name: str) -> str:
+def approver_name(name: str) -> str:
     try:
         checked: str = TypeAdapter(Name).validate_python(name.strip())
     except ValidationError:

@@ -6,29 +6,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from normstream.cli.options.common import log_level_option, setting, target_options
-from normstream.schemas.settings import parse_duration
+from normstream.cli.options.common import log_level_option, setting, target_options, was_typed
+from normstream.cli.options.sign_in import Names, duration, oidc_options
 from normstream.streams.signing import login
 from normstream.streams.target import Target
 
 if TYPE_CHECKING:
     from yarl import URL
 
+    from normstream.console.oidc_settings import OidcSettings
     from normstream.console.tokens import Access
 
 DEFAULT_PORT = 8700
-
-
-class _Names(click.types.StringParamType):
-    name = "name"
-    envvar_list_splitter = ","  # a person's name may have spaces
-
-
-def _duration(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    try:
-        return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 port_option = setting(
@@ -43,7 +32,7 @@ port_option = setting(
 @setting("--url", help="The address that people open, when that is a proxy's or another name.")
 @setting(
     "--approver",
-    type=_Names(),
+    type=Names(),
     multiple=True,
     help="Someone who may answer, halt and resume; repeat it. By default, your login.",
 )
@@ -51,10 +40,11 @@ port_option = setting(
 @click.option(
     "--issue-links",
     "lifetime",
-    callback=_duration,
+    callback=duration,
     metavar="DURATION",
     help="Don't serve; print links that work for this long, such as 30d, across restarts.",
 )
+@oidc_options
 @log_level_option
 def command(
     target: Target,
@@ -64,20 +54,26 @@ def command(
     approver: Sequence[str],
     links: bool,
     lifetime: float | None,
+    oidc: "OidcSettings | None",
     log_level: str,
 ) -> None:
     """Serve the web console: approvals, live decisions, conversations and an overview."""
     from normstream.console.server import address_of, serve
+    from normstream.console.tokens import Access
     from normstream.streams.telemetry.log_format import log_as_json
 
-    access = open_access(target, approver)
-    if lifetime is not None:
+    if oidc and (lifetime is not None or was_typed("approver")):
+        raise click.UsageError("with --oidc-issuer there are no links; use --approver-group")
+    access = oidc or open_access(target, approver)
+    if lifetime is not None and isinstance(access, Access):
         print_links(access, address_of(host, port, url), lifetime)
         return
 
     def ready(address: "URL") -> None:
         click.echo(f"The console is running on {address.host_port_subcomponent}. Ctrl-C stops it.")
-        if links:
+        if not isinstance(access, Access):
+            click.echo(f"People sign in at {address}, which is the provider's redirect URI too.")
+        elif links:
             print_links(access, address)
         else:
             click.echo("For links to it, run this command with --issue-links 30d.")

@@ -4,6 +4,9 @@ import { say } from "./dom.js";
 
 const STORED = `normstream ${location.pathname}`;
 const SIGNED_OUT = `${STORED} signed out`; // changes at every sign-out, which tells the other tabs
+const HINT = `${STORED} hint`; // what the provider needs to sign this person out
+const ATTEMPT = `${STORED} attempt`;
+const ASK_AGAIN = `${STORED} ask again`;
 
 export const session = { token: "", approver: null, skew: 0, onSignOut() {} };
 
@@ -18,16 +21,51 @@ function stored(use, where = "localStorage") {
 const lastSignOut = () => stored((all) => all.getItem(SIGNED_OUT));
 let knownSignOut = lastSignOut();
 
-/** Whether the address held a token. */
+/** The provider's response, if it has just sent this tab back. It leaves the address bar at once. */
+function takeResponse() {
+  const response = Object.fromEntries(new URLSearchParams(location.search));
+  if (!response.state) return null;
+  const begun = JSON.parse(stored((all) => all.getItem(ATTEMPT), "sessionStorage"));
+  stored((all) => all.removeItem(ATTEMPT), "sessionStorage");
+  history.replaceState(null, "", location.pathname + (begun?.view ?? ""));
+  return { attempt: begun?.attempt ?? "", response };
+}
+let returned = takeResponse();
+
+/** Whether the address held a token. A session is never taken from there: it could be anyone's. */
 export function takeToken() {
-  const given = /^#token=([\w.-]*)/.exec(location.hash)?.[1];
+  const given = /^#token=(?!session)([\w.-]*)/.exec(location.hash)?.[1];
   if (given !== undefined) history.replaceState(null, "", `${location.pathname}#/inbox`);
-  session.token = given ?? (session.token || stored((all) => all.getItem(STORED)) || "");
+  const kept = !returned?.attempt && stored((all) => all.getItem(STORED));
+  session.token = given ?? (session.token || kept || "");
+  if (session.token) returned = null;
   return given !== undefined;
 }
 
 export function keepToken() {
   stored((all) => all.setItem(STORED, session.token));
+}
+
+/** Leaves for the provider's page. The tab comes back to the view that it is on. */
+export async function beginSignIn() {
+  const again = Boolean(stored((all) => all.getItem(ASK_AGAIN)));
+  const { url, attempt } = await post("session/begin", { again });
+  stored((all) => all.setItem(ATTEMPT, JSON.stringify({ attempt, view: location.hash })), "sessionStorage");
+  location.assign(url);
+}
+
+/** Whether this tab was back from the provider, and now has a session. */
+export async function finishSignIn() {
+  const given = returned;
+  returned = null;
+  if (!given) return false;
+  // If the console refuses this account, the next try must be able to use another.
+  stored((all) => all.setItem(ASK_AGAIN, "yes"));
+  const { token, hint } = await post("session/finish", given);
+  stored((all) => all.removeItem(ASK_AGAIN));
+  stored((all) => all.setItem(HINT, hint));
+  session.token = token;
+  return true;
 }
 
 function dropToken(why) {
@@ -36,17 +74,37 @@ function dropToken(why) {
   session.onSignOut(why);
 }
 
-function endSession() {
+/** Ends a session on the server, however long that takes. Then the provider may end its own. */
+async function revoke(token, hint) {
+  stored((all) => all.setItem(ASK_AGAIN, "yes")); // or the next person would be signed in as this one
+  for (;;) {
+    try {
+      const { url } = await send("session/end", { method: "POST", body: JSON.stringify({ token, hint }), keepalive: true });
+      if (url) location.assign(url);
+      break;
+    } catch (error) {
+      if (error.status === 401) break;
+      report(revoke, `your sign-out is not confirmed yet, so leave this tab open (${error.message})`);
+      await new Promise((resolve) => setTimeout(resolve, 2000));
+    }
+  }
+  report(revoke, null);
+}
+
+function endSession(hint) {
+  const { token } = session;
   knownSignOut = lastSignOut();
   drafts.clear();
   dropToken();
+  if (token.startsWith("session.")) revoke(token, hint ?? "");
 }
 
 /** Signs out every tab of this browser. */
 export function signOut() {
-  stored((all) => all.removeItem(STORED));
+  const hint = stored((all) => all.getItem(HINT));
+  stored((all) => [STORED, HINT].forEach((key) => all.removeItem(key)));
   stored((all) => all.setItem(SIGNED_OUT, Math.random()));
-  endSession();
+  endSession(hint);
 }
 
 function followOtherTabs() {
@@ -84,7 +142,7 @@ async function send(path, options) {
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
   const error = new Error(body?.error ?? `the console answered with status ${response.status}`);
-  if (response.status === 401 && token === session.token) dropToken(error.message);
+  if (response.status === 401 && token && token === session.token) dropToken(error.message);
   throw Object.assign(error, { status: response.status });
 }
 
