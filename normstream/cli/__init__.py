@@ -30,6 +30,7 @@ _COMMANDS = {
     "archive": "Write the log to S3 or a folder.",
     "audit": "Verify, backtest, search or report on an archive.",
     "console": "Serve the web console.",
+    "slack": "Announce requests in Slack, and take clicks as answers.",
     "mcp": "Gate an MCP server's tools.",
     "hook": "Guard a coding agent: Claude Code, Codex, Gemini CLI or Cursor.",
 }

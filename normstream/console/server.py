@@ -5,6 +5,7 @@ import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 from yarl import URL
@@ -44,6 +45,30 @@ def link(address: URL, token: str) -> str:
 
 
 @asynccontextmanager
+async def listening(app: web.Application, host: str, port: int, what: str) -> AsyncIterator[int]:
+    """Yields the port, which the system chooses if `port` is 0."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise NormstreamError(
+                f"{what} can't listen on {host}:{port} ({error.strerror}); choose another "
+                "--host or --port"
+            ) from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def cancel_at_signal(work: asyncio.Future[Any]) -> None:
+    with suppress(NotImplementedError):  # on Windows
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+
+
+@asynccontextmanager
 async def serving(
     target: Target, access: Access | OidcSettings, host: str, port: int, url: str | None = None
 ) -> AsyncIterator[tuple[URL, asyncio.Future[tuple[None, None]]]]:
@@ -64,19 +89,10 @@ async def serving(
         app = web.Application(middlewares=[guard(identify, addresses)], client_max_size=64 << 10)
         app.on_response_prepare.append(add_headers)
         app.add_routes([*Api(feed, calls, where).routes(), *sign_in, *_pages(feed)])
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            raise NormstreamError(
-                f"the console can't listen on {host}:{port} ({error.strerror}); choose another "
-                "--host or --port"
-            ) from None
+        port = await stack.enter_async_context(listening(app, host, port, "the console"))
         work = asyncio.gather(feed.run(), calls.keep_up())
         try:
-            yield address_of(host, runner.addresses[0][1], url), work
+            yield address_of(host, port, url), work
         finally:
             work.cancel()
             with suppress(asyncio.CancelledError):
@@ -95,9 +111,7 @@ def serve(
 
     async def run() -> None:
         async with serving(target, access, host, port, url) as (address, work):
-            with suppress(NotImplementedError):  # on Windows
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+            cancel_at_signal(work)
             ready(address)
             await asyncio.wait([work])
 

@@ -11,7 +11,8 @@ from normstream.schemas.json_values import encode_sorted
 from normstream.schemas.records import Revoke, Signed, Vote
 
 KEY_VARIABLE = "NORMSTREAM_KEY"
-_APPROVER = "approver."
+# The kinds of personal key. An approver's also revokes grants; the other only signs votes.
+_APPROVER, _ANSWERS = "approver", "answers"
 S = TypeVar("S", bound=Signed)
 
 
@@ -40,14 +41,16 @@ class Keyring:
         self._keys = [key.strip().encode() for key in (text or "").split(",") if key.strip()]
         self._scope = scope
         self.approver: str | None = None
+        self.only_answers = False
         if not self._keys:
             raise KeyProblem(
                 f"there is no signing key; make one with `export {KEY_VARIABLE}=$(normstream "
                 "keys new)`, and give the same key to every worker and operator"
             )
-        if self._keys[0].startswith(_APPROVER.encode()):
+        if self._keys[0].startswith((f"{_APPROVER}.".encode(), f"{_ANSWERS}.".encode())):
             try:
-                _, name, secret = self._keys[0].split(b".")
+                kind, name, secret = self._keys[0].split(b".")
+                self.only_answers = kind == _ANSWERS.encode()
                 self.approver, self._keys = urlsafe_b64decode(name).decode(), [secret]
             except ValueError:
                 raise KeyProblem("this approver's key is damaged; copy it again whole") from None
@@ -63,15 +66,20 @@ class Keyring:
         return self
 
     def approver_key(self, name: str) -> str:
-        """A key that can answer approvals under this name, and do nothing else."""
-        secret = self.require_master("make keys").derive(f"approver {name}")[0]
-        return f"{_APPROVER}{urlsafe_b64encode(name.encode()).decode()}.{secret.decode()}"
+        """A key that can answer approvals and revoke grants under this name, and nothing else."""
+        return self._personal_key(_APPROVER, name)
+
+    def answer_key(self, name: str) -> str:
+        """A key that can only answer approvals under this name, for a bot that speaks for it."""
+        return self._personal_key(_ANSWERS, name)
 
     def derive(self, purpose: str) -> list[bytes]:
         """A key for one purpose from each key, the current one first."""
         return [_mac(key, purpose.encode()).encode() for key in self._keys]
 
     def sign(self, record: S) -> S:
+        if isinstance(record, Revoke) and self.only_answers:
+            self.require_master("revoke a grant")
         if isinstance(record, Vote | Revoke) and self.approver == record.by:
             key = self._keys[0]
         elif isinstance(record, Vote | Revoke):
@@ -87,9 +95,15 @@ class Keyring:
             for key in self._keys_for(record)
         )
 
+    def _personal_key(self, kind: str, name: str) -> str:
+        secret = self.require_master("make keys").derive(f"{kind} {name}")[0]
+        return f"{kind}.{urlsafe_b64encode(name.encode()).decode()}.{secret.decode()}"
+
     def _keys_for(self, record: Signed) -> list[bytes]:
-        if type(record) is Vote or type(record) is Revoke:
-            return self.derive(f"approver {record.by}")
+        if type(record) is Vote:
+            return self.derive(f"{_APPROVER} {record.by}") + self.derive(f"{_ANSWERS} {record.by}")
+        if type(record) is Revoke:
+            return self.derive(f"{_APPROVER} {record.by}")
         return self._for_records
 
     def _message(self, record: Signed) -> bytes:

@@ -33,7 +33,7 @@ def objection_to(vote: Vote, request: Approval) -> str | None:
     if request.event.kind != "tool_call":
         return "only a tool call can be granted; approve this one by itself"
     for needed in _answered_by(vote, request):
-        if not _permits(needed, vote.grant):
+        if not permits(needed, vote.grant):
             return (
                 f"'{needed.rule}' permits no grant for the same {vote.grant}; approve this call by "
                 f"itself, or give that rule 'approval: {{grant: {vote.grant}}}'"
@@ -81,7 +81,7 @@ def votes_for(
                 needed.rule
                 for needed in needs
                 if needed.rule in grant.rules
-                and _permits(needed, scope)
+                and permits(needed, scope)
                 and approvals.may_answer(grant.by, needed)
                 and state.now < grant.made + min(grant.lasts, needed.grant_lasts or 0)
             ]
@@ -154,7 +154,7 @@ def _answered_by(vote: Vote, request: Approval) -> list[Requirement]:
     return [needed for needed in request.requirements if approvals.may_answer(vote.by, needed)]
 
 
-def _permits(needed: Requirement, scope: GrantScope) -> bool:
+def permits(needed: Requirement, scope: GrantScope) -> bool:
     return needed.grant in (scope, "tool")
 
 

@@ -1,0 +1,1 @@
+"""A Slack bot that announces requests for approval, and takes clicks as answers."""
