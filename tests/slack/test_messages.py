@@ -78,7 +78,7 @@ def test_nobody_approves_what_is_cut_or_hidden_without_being_told(message_for, a
 
 
 def test_every_caveat_at_once_fits_the_dialog(message_for):
-    args = {"to": "p\u0430y", "key": SECRET, **{f"n{n}": "word " * 99 for n in range(200)}}
+    args = {"a": "p\u0430y", "key": SECRET, **{f"n{n}": "word " * 99 for n in range(200)}}
     buttons = message_for(args, "shell.run").buttons
     assert list(buttons)[2:] == ["Approve the same call for 8h", "Approve the same tool for 8h"]
     warning = buttons["Approve the same tool for 8h"]["confirm"]["text"]["text"]
