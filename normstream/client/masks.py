@@ -71,7 +71,7 @@ def _copy(value: Any, masked: Any) -> Any:
     if isinstance(value, str | Number) and not isinstance(value, Enum):
         return masked
     if isinstance(value, bytes | bytearray | memoryview):
-        return type(value)(text_to_bytes(masked))  # type: ignore[arg-type]
+        return type(value)(text_to_bytes(masked))
     if isinstance(value, PurePath):
         return type(value)(masked)
     if isinstance(value, Mapping):

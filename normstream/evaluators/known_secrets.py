@@ -5,7 +5,7 @@ short, only its fingerprint tells what it is. Fingerprints are made of letters a
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 from zlib import crc32
@@ -13,7 +13,7 @@ from zlib import crc32
 from normstream.evaluators.rules.fields import leaves
 from normstream.schemas.event import as_text
 from normstream.text.decoding import decoded, parse_container, readings
-from normstream.text.sensitive.scanner import REDACTED, SETS, Token, kinds_in
+from normstream.text.sensitive.scanner import REDACTED, SETS, kinds_in
 
 _WINDOW = 10  # letters; a longer secret is known by its parts
 _LONGEST = 240  # letters of one secret that are fingerprinted
@@ -71,7 +71,7 @@ class KnownSecrets:
         letters = letters_of(value)
         return self.kinds.get(_fingerprint(letters)) if len(letters) < _WINDOW else None
 
-    def hide(self, text: str, token: Token) -> str:
+    def hide(self, text: str, token: Callable[[str, str], str]) -> str:
         """Replaces each run of words that spells a known secret, or a long part of one."""
         if not self.kinds:
             return text

@@ -26,7 +26,7 @@ def replacement(given: dict[str, Any], text: str) -> Any:
 
 def masked_output(given: dict[str, Any], content: Any) -> Any:
     """The output with this masked content, for a tool that has a `replacement`."""
-    tool, response = given["tool_name"], given.get("tool_response")
+    tool, response = given["tool_name"], given["tool_response"]
     if tool.startswith("mcp__"):
         masked = with_masked_content(response, content)
         return masked if isinstance(masked, list) else replacement(given, as_text(content))

@@ -152,7 +152,9 @@ def test_the_executor_runs_the_masked_call_and_publishes_the_masked_result(
 
     async def execute():
         done = asyncio.Event()
-        executor = Executor(**deployment.where, on_execution=lambda _: done.set())
+        executor = Executor(
+            **deployment.where, key=deployment.key, on_execution=lambda _: done.set()
+        )
         executor.tool("masked.run")(lambda to: got.append(to) or f"sent by {ANN}")
         running = asyncio.create_task(executor.run())
         await asyncio.wait_for(done.wait(), 60)
