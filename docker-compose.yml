@@ -112,7 +112,32 @@ services:
       NORMSTREAM_KAFKA: kafka:9092
       NORMSTREAM_APPROVER: "${NORMSTREAM_APPROVER:-operator}"
       NORMSTREAM_URL: "${NORMSTREAM_URL:-}"
+      # With these in .env, people sign in instead; see docs/sign-in.md.
+      NORMSTREAM_OIDC_ISSUER:
+      NORMSTREAM_OIDC_CLIENT_ID:
+      NORMSTREAM_OIDC_CLIENT_SECRET:
+      NORMSTREAM_OIDC_NAME_CLAIM:
+      NORMSTREAM_OIDC_GROUPS_CLAIM:
+      NORMSTREAM_OIDC_SCOPE:
+      NORMSTREAM_APPROVER_GROUP:
+      NORMSTREAM_VIEWER_GROUP:
+      NORMSTREAM_EMAIL_DOMAIN:
+      NORMSTREAM_SESSION_LASTS:
     ports: ["127.0.0.1:8700:8700"]
+
+  # Runs with `docker compose --profile slack up`; see docs/slack.md. It gets no main key.
+  slack:
+    <<: *normstream
+    profiles: [slack]
+    command: [slack, --host, 0.0.0.0, --port, "8800"]
+    environment:
+      NORMSTREAM_KAFKA: kafka:9092
+      NORMSTREAM_CONSOLE_URL: "${NORMSTREAM_URL:-http://127.0.0.1:8700}"
+      NORMSTREAM_SLACK_CHANNEL:
+      NORMSTREAM_SLACK_KEY:
+      SLACK_BOT_TOKEN:
+      SLACK_SIGNING_SECRET:
+    ports: ["127.0.0.1:8800:8800"]
 
 volumes:
   anchors:

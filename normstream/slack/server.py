@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
 from aiohttp import web
+from prometheus_client import Gauge
 from yarl import URL
 
 from normstream.client.operator import Operator
@@ -56,6 +57,10 @@ async def serve(
 
 
 async def _beat(monitor: Monitor, announcer: Announcer) -> None:
+    """Trouble with Slack's API leaves it ready, because clicks can still be taken."""
+    about = "1 while the channel's messages can't be kept up to date."
+    behind = Gauge("normstream_slack_behind", about, registry=monitor.registry)
     while True:
-        monitor.beat(announcer.problem or announcer.feed.last_error)
+        behind.set(announcer.problem is not None)
+        monitor.beat(announcer.feed.last_error)
         await asyncio.sleep(0.5)

@@ -5,6 +5,7 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
+from tests.docs.spelling import check_spelling
 from tests.support.cluster import KEY
 from tests.support.processes import free_port, start_normstream
 from tests.support.shared import ROOT
@@ -96,6 +97,22 @@ def test_a_policys_text_and_the_alerts_arrive_unchanged(cluster, tmp_path):
     )
     alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
     assert objects["PrometheusRule", "gate-monitoring"]["spec"] == alerts
+
+
+def test_the_slack_bot_is_admitted_and_gets_no_main_key(cluster, installed):
+    values = {"slack.enabled": "true", "slack.channel": "C0OPS", "slack.secret": "bot"}
+    values |= {"console.url": "https://ops.example", "console.replicas": 2}
+    objects = rendered(helm(cluster, "template", **values))
+    pod = objects["Deployment", "gate-slack"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert container["envFrom"] == [{"secretRef": {"name": "bot"}}]
+    check_spelling(" ".join(["normstream", *container["args"]]))
+    assert container["args"][-2:] == ["--console-url", "https://ops.example"]
+    assert admits(cluster, pod)
+    assert objects["Service", "gate-slack"]["spec"]["ports"][0]["port"] == 8800
+    assert objects["Deployment", "gate-console"]["spec"]["replicas"] == 2
+    for name in ("slack.channel", "slack.secret"):
+        assert f"set {name} to" in helm(cluster, "template", **values | {name: ""}).stderr
 
 
 def test_each_containers_command_passes_its_probes_as_a_process(cluster, kafka, prefix, tmp_path):

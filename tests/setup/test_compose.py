@@ -41,6 +41,18 @@ def test_ports_are_published_on_loopback_only(services):
     assert published == {("kafka", "127.0.0.1", "19092"), ("console", "127.0.0.1", "8700")}
 
 
+def test_sign_in_reaches_the_console_and_the_slack_bot_gets_no_main_key(tmp_path):
+    given = "NORMSTREAM_KEY=k\nCOMPOSE_PROFILES=slack\nNORMSTREAM_VIEWER_GROUP=staff\n"
+    services = json.loads(resolve(tmp_path, given + "NORMSTREAM_SLACK_KEY=s\n").stdout)["services"]
+    console, bot = (services[name]["environment"] for name in ("console", "slack"))
+    assert (console["NORMSTREAM_VIEWER_GROUP"], console["NORMSTREAM_OIDC_ISSUER"]) == (
+        "staff",
+        None,
+    )
+    assert (bot["NORMSTREAM_SLACK_KEY"], "NORMSTREAM_KEY" in bot) == ("s", False)
+    assert services["slack"]["ports"][0]["host_ip"] == "127.0.0.1"
+
+
 def test_kafka_advertises_the_published_port_and_keeps_its_data(services):
     kafka = services["kafka"]
     assert "HOST://127.0.0.1:19092" in kafka["environment"]["KAFKA_ADVERTISED_LISTENERS"]

@@ -8,7 +8,7 @@ kafka:
   prefix: normstream
 
 # Required: the name of a Secret that holds NORMSTREAM_KEY. Every entry in it becomes an environment
-# variable of every pod, so Kafka's password belongs there too.
+# variable of every pod but the Slack bot's, so Kafka's password belongs there too.
 secret: ""
 
 # Required: the policy's text, as in `--set-file policy=policy.yaml`.
@@ -56,10 +56,23 @@ archiver:
 console:
   enabled: true
   url: ""  # the address that people open; without it, use `kubectl port-forward`
+  replicas: 1
+  # For sign-in, give NORMSTREAM_OIDC_ISSUER and the rest here; see docs/sign-in.md.
   env: {}
-  secret: ""
+  secret: ""  # with NORMSTREAM_OIDC_CLIENT_SECRET
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi, ephemeral-storage: 1Gi}
+
+slack:
+  enabled: false
+  channel: ""  # required while enabled: its id, like C012AB3CD
+  # Required too: a Secret with SLACK_BOT_TOKEN, SLACK_SIGNING_SECRET, NORMSTREAM_SLACK_KEY and any
+  # password for Kafka. The bot does not get the Secret that holds the main key.
+  secret: ""
+  env: {}
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
     limits: {memory: 1Gi, ephemeral-storage: 1Gi}
 
 monitoring:

@@ -17,7 +17,7 @@ labels:
   {{- with .labels }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
 
-{{/* A pod's spec. It also takes `own`, the part's values, `args`, and optionally `ports` and `probe`. */}}
+{{/* A pod's spec. It also takes `own`, the part's values, `args`, and optionally `ports`, `probe` and `keyless`. */}}
 {{- define "normstream.pod" -}}
 {{- $values := .root.Values -}}
 # Kubernetes would otherwise set variables such as NORMSTREAM_PORT, which the commands read.
@@ -44,7 +44,9 @@ containers:
     image: {{ printf "%s:%s" $image (toString (default .root.Chart.AppVersion $values.image.tag)) | quote }}
     args: {{ toJson .args }}
     envFrom:
+      {{- if not .keyless }}
       - secretRef: {name: {{ required "set secret to a Secret that holds NORMSTREAM_KEY" $values.secret | quote }}}
+      {{- end }}
       {{- with .own.secret }}
       - secretRef: {name: {{ . | quote }}}
       {{- end }}

@@ -27,3 +27,14 @@
 {{- if .url }}{{ $args = concat $args (list "--url" .url) }}{{ end }}
 {{ include "normstream.deployment" (dict "root" $ "part" "console" "own" . "args" $args "ports" (dict "http" 8700) "probe" "http") }}
 {{- end }}{{ end }}
+
+{{- with .Values.slack }}{{ if .enabled }}
+---
+{{- $channel := required "set slack.channel to a channel's id" .channel }}
+{{- $_ := required "set slack.secret to a Secret with the bot's token and keys" .secret }}
+{{- $args := concat (list "slack" "--host" "0.0.0.0" "--port" "8800" "--slack-channel" $channel) $metrics }}
+{{- with $.Values.console.url }}{{ $args = concat $args (list "--console-url" .) }}{{ end }}
+{{- /* Two bots would post each request twice. */}}
+{{- $bot := dict "root" $ "part" "slack" "own" (omit . "replicas") "strategy" (dict "type" "Recreate") }}
+{{ include "normstream.deployment" (merge $bot (dict "args" $args "ports" (dict "http" 8800 "metrics" 9100) "probe" "metrics" "keyless" true)) }}
+{{- end }}{{ end }}
