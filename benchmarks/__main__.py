@@ -23,6 +23,7 @@ NAMES = (
     "arguments",
     "policy_loading",
     "lists",
+    "identity",
     "hooks",
     "mcp_proxy",
     "coding_hook",

@@ -69,7 +69,7 @@ def refusal_of_event(
             return _ONLY_FOLLOWS
         return _OTHERS_CALL if call is not None and call.agent != event.agent else None
     if identity is not None:
-        if not all(_is_own(state, identity, conversation, each) for each in (earlier, call)):
+        if not all(is_own(state, identity, conversation, each) for each in (earlier, call)):
             return _TAKEN
         # The token's limits were checked against the names on the result.
         if call is not None and (call.agent != event.agent or event.tool not in (None, call.tool)):
@@ -110,7 +110,7 @@ def may_follow_up(state: State, identity: Identity | None, key: str) -> bool:
     id_record = state.ids.get(key)
     if id_record is not None and _executes(identity, id_record.tool):
         return True
-    return _is_own(state, identity, conversation_of(key), id_record)
+    return is_own(state, identity, conversation_of(key), id_record)
 
 
 def result_for_caller(
@@ -193,9 +193,10 @@ def _team(identity: Identity) -> str:
     return str(identity.get(TEAM, _NO_TEAM))
 
 
-def _is_own(
-    state: State, identity: Identity, conversation: str, id_record: IdempotencyRecord | None
+def is_own(
+    state: State, identity: Identity, conversation: str, id_record: IdempotencyRecord | None = None
 ) -> bool:
+    """Whether this event is the sender's team's, or with none, the conversation."""
     # Every token has a team. An identity with none is from a test case or a replay.
     if TEAM not in identity or identity.get(ANY_CONVERSATION):
         return True

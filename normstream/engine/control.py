@@ -90,8 +90,11 @@ def status(state: State, probe: Probe) -> Status:
 def _could_stop(state: State, probe: Probe) -> bool:
     if (upcoming := probe.upcoming) is None or probe.conversation is None:
         return True
-    if upcoming.agent is None and any(halted.agent for _, halted in state.halts.items()):
+    relevant = (each for _, each in state.halts.items() if each.tenant in (None, upcoming.tenant))
+    if upcoming.agent is None and any(halted.agent for halted in relevant):
         return True
     key = conversation_key(state, None, probe.conversation, upcoming.tenant)
+    if probe.identity is not None and not access.is_own(state, probe.identity, key):
+        return True  # whether it is halted or not
     halt = halts.find_halt(state, key, probe.conversation, upcoming.agent or "", upcoming.tenant)
     return halt is not None or could_stop(state.policy, upcoming)

@@ -82,6 +82,7 @@ class Probe(Message):
     kind: Literal["probe"] = "probe"
     conversation: Name | None = None
     budgets: bool = False
+    identity: PlainObject | None = _added(None, IDENTITY)
     upcoming: Upcoming | None = _added(None, "Asks whether this event could be stopped.")
     tool_names: list[Name] | None = _added(None, "Asks which names of one tool the policy uses.")
     details: bool = _added(False, "Asks for the halts' histories and the budgets' conversations.")

@@ -8,7 +8,7 @@ import pytest
 
 from normstream import Blocked, Decisions, Event, Executor, Gate
 from normstream.client.requester import Requester, blocking, run_sync
-from normstream.schemas.records import Cancel, Claim, Probe, Watch
+from normstream.schemas.records import Cancel, Claim, Probe, Upcoming, Watch
 from normstream.schemas.wire import encode_record
 from normstream.streams.identity.holder import Holder
 from normstream.streams.identity.permissions import Permissions
@@ -121,6 +121,13 @@ def test_a_probe_shows_no_halts(caller, call, conversation):
     caller("ann")(call("wipe"))
     status = caller("eve")(Probe(conversation=conversation, budgets=True))
     assert (status.halts, status.budgets, bool(status.policy)) == ([], [], True)
+
+
+def test_a_probe_tells_only_the_owner_whether_a_conversation_is_halted(caller, call, conversation):
+    assert caller("ann")(call("read"))
+    harmless = Upcoming(kind="tool_result", agent="support", tool="spend")
+    probe = Probe(conversation=conversation, upcoming=harmless)
+    assert [caller(team)(probe).could_stop for team in ("ann", "eve")] == [False, True]
 
 
 async def test_a_tools_result_counts_only_from_its_executor(

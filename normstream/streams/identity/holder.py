@@ -53,13 +53,13 @@ class Holder:
             return cast(R, replace_unchecked(record, **self._fields_of(record, purpose)))
         if isinstance(record, AboutEvent):
             tenant = self._tenant(record.tenant)
-            return _copy(record, {"identity": self.identity, "tenant": tenant})
+            return cast(R, _copy(record, {"identity": self.identity, "tenant": tenant}))
         if isinstance(record, Probe):
             upcoming = record.upcoming
             upcoming = upcoming and _copy(upcoming, {"tenant": self._tenant(upcoming.tenant)})
             # Whatever else a probe can ask is for operators.
             asked = {"conversation": record.conversation, "tool_names": record.tool_names}
-            return cast(R, Probe(upcoming=upcoming, **asked))
+            return cast(R, _copy(Probe(upcoming=upcoming, **asked), {"identity": self.identity}))
         if isinstance(record, Run):
             self._require_agent(record.agent)
             return record
@@ -78,8 +78,8 @@ class Holder:
         """A reply without what it says of other callers."""
         if isinstance(reply, Decision):
             if reply.findings and any(each.conversations for each in reply.findings):
-                shown = (self._shown(each, reply.conversation) for each in reply.findings)
-                return cast(T, reply.model_copy(update={"findings": list(filter(None, shown))}))
+                own = (self._shown(each, reply.conversation) for each in reply.findings)
+                return cast(T, reply.model_copy(update={"findings": list(filter(None, own))}))
         elif isinstance(reply, Status):
             shown = reply.model_dump(include={"policy", "version", "could_stop", "tool_names"})
             blank = {"partition": 0, "offset": 0, "control": 0, "policy_error": None}

@@ -152,7 +152,9 @@ def test_a_token_fills_in_its_tenant_and_context():
     fixed = holder(tenant="acme", context={"env": "prod"})
     sent = fixed.authorize(event("tool_result", context={"cwd": "/srv"}))
     assert (sent.tenant, sent.context) == ("acme", {"env": "prod", "cwd": "/srv"})
-    assert fixed.authorize(Probe(budgets=True, grants=True, details=True)) == Probe()
+    assert fixed.authorize(Probe(budgets=True, grants=True, details=True)) == Probe(
+        identity=fixed.identity
+    )
 
 
 def test_a_token_is_redacted_like_any_other_secret():
