@@ -11,7 +11,7 @@ from normstream.integrations.coding_agents.exchange import PROBE, Exchange
 from normstream.integrations.coding_agents.gate_source import GateSource
 from normstream.integrations.coding_agents.notes import Notes
 from normstream.integrations.coding_agents.programs import encode_answer, read_payload
-from normstream.integrations.coding_agents.programs.base import Answer, Payload
+from normstream.integrations.coding_agents.programs.base import Answer, Payload, ends_turn
 from normstream.integrations.coding_agents.shim import DEFAULT_TIMEOUT, PASSED_ON, UNREADABLE
 from normstream.integrations.coding_agents.tools import BadPayload
 from normstream.schemas.errors import NormstreamError
@@ -42,7 +42,7 @@ class Decider:
         if payload.stage == "batch":
             return encode_answer(self._notes.take(stopping))
         answer = self._decide(payload, bool(specific_hooks))
-        if payload.event == "PostToolUseFailure" and answer and answer.get("continue") is False:
+        if payload.event == "PostToolUseFailure" and ends_turn(answer):
             self._notes.replace(stopping, answer)
         return encode_answer(answer)
 

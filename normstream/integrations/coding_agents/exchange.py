@@ -13,7 +13,7 @@ from normstream.integrations.coding_agents import tools
 from normstream.integrations.coding_agents.admission import Admission, Admitted, HeldTogether
 from normstream.integrations.coding_agents.masks import masked_input, masked_output
 from normstream.integrations.coding_agents.notes import Notes
-from normstream.integrations.coding_agents.programs.base import Answer, Payload
+from normstream.integrations.coding_agents.programs.base import Answer, Payload, ends_turn
 from normstream.integrations.coding_agents.tools import BadPayload, Fields
 from normstream.integrations.hook import refusal_text
 from normstream.integrations.results import as_content
@@ -23,6 +23,7 @@ from normstream.schemas.json_values import digest_of
 
 PROBE = "normstream probe "  # starts a prompt that only tests whether the hook is called
 MAX_CALLS = 1_000
+_START_AGAIN = "this session holds a result that the model must not read, so start a new one."
 _AT_THE_PROMPT = "left to the person at the program's prompt; it ran only if a result follows"
 
 
@@ -59,12 +60,20 @@ class Exchange:
         except Blocked as blocked:
             if stage in ("prompt", "reply"):
                 return payload.deny(f"normstream: {blocked}")
-            return payload.deny(refusal_text(Blocked(blocked.decision, ran=stage == "result")))
+            answer = payload.deny(refusal_text(Blocked(blocked.decision, ran=stage == "result")))
+            # Ending the turn leaves the result in the session, where the next turn would read it.
+            if ends_turn(answer) and blocked.decision.policy and not payload.sub_agent:
+                self._notes.add(self._key("holds", None), blocked.reason)
+            return answer
 
     def _prompt(self) -> Answer:
         own, outputs = self._payload.prompt()
         if own.startswith(PROBE):
             return self._answer_probe(own)
+        if (reason := self._notes.read(self._key("holds", None))) is not None:
+            return self._payload.deny(
+                f"normstream: {_START_AGAIN} It was blocked because: {reason}"
+            )
         # A sub-agent's prompt is its parent's word, and was checked with the call that sent it.
         admitted = self._admit_users_words(own) if own and not self._payload.sub_agent else []
         added = [self._event("tool_result", tool=tool, content=shown) for tool, shown in outputs]

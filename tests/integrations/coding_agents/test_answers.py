@@ -168,6 +168,8 @@ def test_a_failed_commands_output_is_checked_like_any_other(hook, home):
     hook("claude-code", failed | {"hook_event_name": "PostToolUseFailure"})
     batch = payload("claude-code", "PostToolBatch")
     assert (hook("claude-code", batch)["continue"], hook("claude-code", batch)) == (False, None)
+    prompt = payload("claude-code", "UserPromptSubmit", prompt="Go on")
+    assert "start a new one" in hook("claude-code", prompt)["reason"]
     hook("gemini", result("gemini", shell("gemini", "ls"), "Output: none\nExit Code: 2"))
     assert [each.input.error for each in home.decisions()] == ["Exit code 1", "Exit Code: 2"]
 

@@ -232,5 +232,6 @@ def test_gemini_reaches_no_locked_file_under_another_spelling(program, home):
         prompt="Read @page",
     )
     assert locked.read_text() == "one"
+    assert [d.rule for d in home.decisions() if d.verdict == "block"] == ["locked"] * 2
     said = [d.input.content for d in home.decisions() if d.input.agent == "user"]
     assert ("stranger" in program.heard, "stranger" in str(said)) == (True, False)

@@ -137,3 +137,7 @@ def failure(output: str) -> tuple[str, str]:
 def end_turn(reason: str) -> Fields:
     """Blocking a reply would make the agent go on working, so its turn is ended instead."""
     return {"continue": False, "stopReason": reason}
+
+
+def ends_turn(answer: Answer) -> bool:
+    return answer is not None and "stopReason" in answer

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -24,6 +25,7 @@ from normstream.schemas.errors import NormstreamError
 
 EXECUTABLES = {"claude-code": "claude", "codex": "codex", "gemini": "gemini", "cursor": "cursor"}
 _TIMEOUT = 60.0
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def prompt_event(program: str) -> str:
@@ -67,7 +69,8 @@ def probe_program(program: str) -> None:
             finally:
                 end_group(process)
         output.seek(0)
-        said = output.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+        printed = _COLOUR.sub("", output.read().decode(errors="replace"))
+    said = printed.strip().rpartition("\n")[2][:400]
     _confirm(prompt, "it did not call the hook" + (f"; it last said: {said}" if said else ""))
 
 
