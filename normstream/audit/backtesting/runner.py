@@ -18,6 +18,7 @@ from normstream.audit.backtesting.archive_order import (
 from normstream.audit.backtesting.case import UNCERTAIN_HISTORY, BoundedVerdict, Case, verdict_in
 from normstream.audit.backtesting.divergence import Divergence
 from normstream.audit.backtesting.lists import is_in_doubt, lists_from_files, values_of
+from normstream.audit.backtesting.observed_halts import ObservedHalts
 from normstream.audit.backtesting.result import Backtest, ResultBuilder
 from normstream.audit.backtesting.verdict_bounds import VerdictBounds
 from normstream.engine import access
@@ -99,6 +100,7 @@ class Backtester:
         self._bounds = VerdictBounds(policy, archive.policies, self._divergence)
         self._cases: dict[tuple[int, int | None], Case] = {}  # by the event's place
         self._open: set[str] = set()
+        self._observed_halts = ObservedHalts()
         self._results = ResultBuilder(policy.hash, since, until)
         self._loop = asyncio.Runner()
         self._answerer = None
@@ -266,7 +268,10 @@ class Backtester:
             if old.verdict == bounded.verdict == new.verdict == "pending" and not case.line.replay:
                 case.held = bounded
                 return
-            self._results.add(case, was, bounded, old)
+            if case.observing:
+                self._results.add(case, *self._observed_halts.apply(case, old, was, bounded))
+            else:
+                self._results.add(case, was, bounded, old)
         del self._cases[case.line.log_partition, case.line.log_offset]
         self._open.discard(case.key)
         if new is None or new.verdict == "pending":

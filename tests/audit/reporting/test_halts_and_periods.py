@@ -35,3 +35,17 @@ def test_a_backtest_counts_its_period_and_remembers_what_came_before(
     assert (
         " 2026-01-01T21:00" in (tmp_path / "out/report.html").read_text().partition("Backtest")[2]
     )
+
+
+@pytest.mark.parametrize(("most", "blocked", "changed"), [(2, 3, 0), (1, 4, 1), (9, 0, 3)])
+def test_a_backtest_follows_a_halt_that_an_observing_gate_ignored(open_log, most, blocked, changed):
+    def halting(most):
+        few = {"name": "few", "use": "limit", "tool": "look", "max": most, "then": "halt"}
+        return policy(norms=[few])
+
+    log = open_log(halting(2))
+    for tool in ("look", "look", "look", "other", "other"):
+        log.call(tool, purpose="observe")
+    log.write()
+    tested = backtest(halting(most), log.archive)
+    assert (tested.verdicts.get("block", 0), tested.changed) == (blocked, changed)
