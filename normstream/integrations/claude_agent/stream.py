@@ -113,12 +113,12 @@ def _saying(message: sdk.AssistantMessage, text: str) -> sdk.AssistantMessage:
 
 def _streaming(partials: list[sdk.StreamEvent], text: str) -> list[sdk.StreamEvent]:
     """The partial messages of a masked reply, with its text in one piece."""
-    first = next(filter(_is_content, partials), None)
+    first = next((n for n, each in enumerate(partials) if _is_content(each)), None)
     delta = {"delta": {"type": "text_delta", "text": text}}
     return [
-        replace(each, event=each.event | delta) if each is first else each
-        for each in partials
-        if each is first or not _is_content(each)
+        replace(each, event=each.event | delta) if place == first else each
+        for place, each in enumerate(partials)
+        if place == first or not _is_content(each)
     ]
 
 
