@@ -156,6 +156,7 @@ class SingleSignOn:
         """Replies once no replica accepts the session. Each open tab asks, so it may repeat."""
         given = _SignOut.model_validate_json(await request.read())
         session, url = self._session_of(given.token), None
+        await self._sign_outs.fresh_as_of(monotonic())  # so that a repeat is not stored again
         await self._store.revoke_hash(hash_of(session.id), session.name)
         logger.info("signed out", extra={"by": session.name})
         if id_token := self._hints.open(given.hint):

@@ -141,7 +141,7 @@ class Announcer:
         self._knows_channel = True
 
     async def _send(self, request: Approval, details: Details) -> None:
-        message = open_message(request, details, ())
+        message = open_message(self._with_own_answers(request), details, ())
         ts = await self._channel.post(message)
         self._open[ts] = _Announcement(request.id, details, sent=message)
 
@@ -154,7 +154,7 @@ class Announcer:
         if ending is not None:
             message = closed_message(ending, each.details, notices)
         elif request is not None:
-            message = open_message(request, each.details, notices)
+            message = open_message(self._with_own_answers(request), each.details, notices)
         else:
             return  # it has ended, and the decision that says how is on its way
         if message != each.sent:
@@ -170,6 +170,13 @@ class Announcer:
             each.sent = message
         if ending is not None and notices is each.notices:
             self._closed[ts] = self._open.pop(ts)
+
+    def _with_own_answers(self, request: Approval) -> Approval:
+        """Answers to an earlier request for the same event don't count for this one."""
+        if not (request.signoffs and (rows := self.feed.recent.request(request.id))):
+            return request
+        earlier = self._presenter.signed_before(request.id, rows)
+        return request.model_copy(update={"signoffs": request.signoffs[earlier:]})
 
     def _ending(self, approval: str) -> Json | None:
         return self._presenter.ending(approval, self.feed.recent.request(approval))

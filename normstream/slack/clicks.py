@@ -80,7 +80,8 @@ class Clicks:
                 raise NormstreamError("they are not among this bot's approvers")
             result = await asyncio.to_thread(_vote, self._operators[member], choice)
         except Unavailable as error:
-            result = f"{clicked}. That is not confirmed, and may still count: {error}"
+            logger.warning("an answer was not confirmed: %s", error)  # it may name the brokers
+            result = f"{clicked}. No worker has confirmed that, and it may still count."
         except NormstreamError as error:
             result = f"{clicked}, which did not count: {error}"
         said = choice.model_dump(exclude_none=True)

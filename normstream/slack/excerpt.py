@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from normstream.evaluators.reasons import stored_reasons
 from normstream.schemas.event import Event
 from normstream.text.sensitive.scanner import redact
 from normstream.text.words import plain_character
@@ -28,16 +29,19 @@ def excerpt_of(event: Event, room: int = ROOM) -> Excerpt:
     # Redacted before it is cut, because half a secret is no longer recognised.
     hidden = redact(whole)
     fields = _fields(hidden)
-    lines = [
-        _visible(f"{name}: {json.dumps(value, ensure_ascii=False)}", room)
-        for name, value in fields[:_MAX_FIELDS]
-    ]
+    full = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields]
+    starts = [_cut(_GAP.sub(_counted, line), 2 * ROOM) for line in full[:_MAX_FIELDS]]
+    # A password is known by its field's name, and another field may repeat it.
+    safe = stored_reasons(starts, event)
+    lines = [_visible(line, room) for line in safe]
     width = _width(lines, room)
     text = "\n".join(_cut(line, width) for line in lines)
+    is_cut = max(map(len, lines)) > width or max(map(len, starts)) == 2 * ROOM
+    is_hidden = hidden != whole or safe != starts
     caveats = {
-        "Text marked … is cut short.": max(map(len, lines)) > width,
+        "Text marked … is cut short.": is_cut,
         f"Fields left out: {len(fields) - len(lines):,}.": len(fields) > len(lines),
-        "Secrets or personal numbers are hidden, and named in [brackets].": hidden != whole,
+        "Secrets or personal numbers are hidden, and named in [brackets].": is_hidden,
         "A word mixes Latin with Cyrillic or Greek letters.": bool(_MIXED.search(text)),
     }
     return Excerpt(text, [caveat for caveat, applies in caveats.items() if applies])
@@ -45,15 +49,19 @@ def excerpt_of(event: Event, room: int = ROOM) -> Excerpt:
 
 def one_line(text: str, width: int = 300) -> str:
     """For a reason or a name, which may quote an agent."""
-    return _cut(_visible(redact(text), width), width)
+    return _cut(_visible(_GAP.sub(_counted, redact(text)), width), width)
 
 
 def _visible(text: str, room: int) -> str:
     """With codes for the characters that are invisible or move others. It stops past `room`."""
     return "".join(
         char if char.isprintable() and plain_character(char) else f"⟨U+{ord(char):04X}⟩"
-        for char in _GAP.sub(lambda gap: f"⟨{len(gap[0])} spaces⟩", text)[: room + 1]
+        for char in text[: room + 1]
     )
+
+
+def _counted(gap: re.Match[str]) -> str:
+    return f"⟨{len(gap[0])} spaces⟩"
 
 
 def _fields(event: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """The bot across restarts, with Slack failing, beside a webhook, and on Kafka."""
 
+import asyncio
 import json
 
 import pytest
@@ -63,6 +64,26 @@ def test_the_webhook_still_hears_of_a_request(tmp_path, monkeypatch):
     assert body["normstream"]["approval"]["id"] == held.approval
 
 
+async def test_a_request_that_is_withdrawn_or_replaced_says_so(tmp_path):
+    with embedded_bot(tmp_path) as bot:
+        call = asyncio.create_task(bot.gate.tool("refund", agent="support")(asyncio.sleep)(0))
+        await asyncio.to_thread(bot.process.wait_until, lambda: bot.slack.messages, "posting", 30)
+        call.cancel()
+        await asyncio.wait([call])
+        [withdrawn] = bot.slack.messages.values()
+        bot.shows(withdrawn, "It was withdrawn")
+
+        _, first = bot.hold("refund")
+        stricter = {"name": "finance", "tool": "refund", "then": "approve"}
+        bot.operator.publish({"default": "allow", "rules": [stricter]})
+        bot.slack.click(first, "Approve", "U0ANN")
+        bot.shows(first, "there is a new request")
+        [request] = bot.operator.approvals()
+        bot.process.wait_until(lambda: bot.slack.about(request.id), "posting the new one", 30)
+        [second] = bot.slack.about(request.id)
+        assert ("finance needs 1" in second.text, "so far" in second.text) == (True, False)
+
+
 def test_on_kafka_without_the_main_key(kafka, prefix):
     with (
         Workers(kafka, prefix, POLICY, partitions=2) as workers,
@@ -83,3 +104,7 @@ def test_on_kafka_without_the_main_key(kafka, prefix):
         bot.slack.click(message, "Approve", "U0ANN")
         bot.shows(message, "did not count")
         assert [each.id for each in bot.operator.approvals()] == [held.approval]
+
+        workers.kill()
+        bot.slack.click(message, "Deny", "U0ANN")
+        bot.shows(message, "may still count")

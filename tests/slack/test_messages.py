@@ -37,6 +37,16 @@ def test_a_whole_call_needs_no_confirmation(message_for):
     assert "confirm" not in message.buttons["Approve"]
 
 
+def test_a_hidden_value_keeps_its_fields_name(message_for):
+    message = message_for({"password": "correct horse", "user": "root", "api_key": SECRET})
+    for line in (
+        'args.password: "[password]"',
+        'args.user: "root"',
+        'args.api_key: "[credential]"',
+    ):
+        assert line in message.text
+
+
 def test_an_agents_text_is_only_ever_in_literal_elements(message_for):
     message = message_for({MARKUP: MARKUP}, agent=MARKUP)
     holders = [
@@ -62,7 +72,8 @@ def test_an_agent_cannot_fake_a_line_or_hide_a_character(message_for):
         ({"note": "word " * 50_000}, "cut short"),
         ({"note": "\u200b" * 2000}, "cut short"),
         ({"note": "x " * 1300 + SECRET + " x" * 300}, "hidden"),
-        ({"password": "correct horse"}, "hidden"),
+        ({"password": "correct horse", "line": "login -p 'correct horse'"}, "hidden"),
+        ({"password": 'a"horse\\1', "line": 'login a"horse\\1'}, "hidden"),
         ({"iban": "DE89370400440532013000"}, "hidden"),
         ({"to": "p\u0430ypal.example"}, "Cyrillic"),
     ],
