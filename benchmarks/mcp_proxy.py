@@ -43,7 +43,8 @@ def measure(calls=500) -> dict:
     cases = {
         "call, 100 B result": (100, "tools/call"),
         "call, 100 kB result": (100_000, "tools/call"),
-        "other request, 100 B result": (100, "resources/read"),
+        "resource, 100 B": (100, "resources/read"),
+        "other request, 100 B result": (100, "ping"),
     }
     with TemporaryDirectory() as folder, ExitStack() as stack:
         policy = Path(folder, "policy.yaml")

@@ -29,6 +29,7 @@ class Pin(Tally[TallySettings]):
 
     def __init__(self, settings: Any, policy: Policy) -> None:
         given = dict(settings) | {"per": ["tool"], "window": None}
+        given["kind"] = given["kind"] or list(self.kinds)  # a condition alone would select calls
         super().__init__(TallySettings.model_construct(**given), policy)
         self.slot = PIN_SLOT
 

@@ -15,6 +15,7 @@ from normstream.integrations.mcp.messages import (
     CANCELLED,
     INTERNAL_ERROR,
     MAX_MESSAGE_BYTES,
+    TOO_LONG,
     Message,
     RequestId,
     error_reply,
@@ -27,7 +28,6 @@ from normstream.integrations.mcp.upstream import Listener
 
 _SESSION = "Mcp-Session-Id"
 _TIMEOUT = 30.0  # seconds for a connection, or for a message that later ones depend on
-_TOO_LONG = "a message is over the limit of 64 MB"
 _FAILURES = (aiohttp.ClientError, TimeoutError, ValueError)
 
 
@@ -173,7 +173,7 @@ class RemoteServer:
             if name == b"data":
                 data.append(value)
                 if (size := size + len(value)) > MAX_MESSAGE_BYTES:
-                    raise ValueError(_TOO_LONG)
+                    raise ValueError(TOO_LONG)
             elif name == b"id":
                 stream.last_event = value.decode(errors="replace")
             elif name == b"retry" and value.isdigit():
@@ -202,7 +202,7 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
     async for chunk in response.content.iter_any():
         body += chunk
         if len(body) > MAX_MESSAGE_BYTES:
-            raise ValueError(_TOO_LONG)
+            raise ValueError(TOO_LONG)
     return bytes(body)
 
 
@@ -216,4 +216,4 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
             begun.clear()
         begun += rest
         if len(begun) > MAX_MESSAGE_BYTES:
-            raise ValueError(_TOO_LONG)
+            raise ValueError(TOO_LONG)

@@ -1,9 +1,13 @@
 """JSON-RPC parsing. The server is sent the parsed message, so it reads what the gate read."""
 
+import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from math import isfinite
 from typing import Any
+
+import msgspec
 
 from normstream.schemas.json_values import unique_keys
 
@@ -11,16 +15,39 @@ Message = dict[str, Any]
 RequestId = str | int
 
 MAX_MESSAGE_BYTES = 64_000_000
+TOO_LONG = "a message is over the limit of 64 MB"
 CALL = "tools/call"
 CANCELLED = "notifications/cancelled"
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32602, -32603
+METHOD_NOT_FOUND = -32601
 _ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
+
+
+class NotRun(Exception):
+    """Refuses a call before the gate is asked about it. The text is for the model."""
+
+
+async def lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes | None]:
+    """None stands for a line over the reader's limit, all of which is dropped."""
+    is_cut = False
+    while not reader.at_eof():
+        try:
+            line = await reader.readuntil()
+        except asyncio.IncompleteReadError as end:
+            line = end.partial
+        except asyncio.LimitOverrunError as overrun:
+            await reader.readexactly(overrun.consumed)
+            if not is_cut:
+                yield None
+            is_cut = True
+            continue
+        if line and not is_cut:
+            yield line
+        is_cut = False
 
 
 def read_strictly(line: bytes) -> Any:
     """Raises ValueError for what is not JSON, and for JSON that parsers disagree on."""
-    if len(line) > MAX_MESSAGE_BYTES:
-        raise ValueError("the message is over the limit of 64 MB")
     try:
         return _STRICT.decode(line.decode("utf-8-sig"))
     except RecursionError:
@@ -30,15 +57,21 @@ def read_strictly(line: bytes) -> Any:
 def read_leniently(data: bytes) -> list[Message]:
     """The messages in a line from the server; none if it holds something else."""
     try:
-        value = json.loads(data.decode("utf-8-sig", errors="replace"))
+        value = msgspec.json.decode(data)
     except (ValueError, RecursionError):
-        return []
+        try:  # slower, but it takes what some servers write, such as NaN or half a surrogate pair
+            value = json.loads(data.decode("utf-8-sig", errors="replace"))
+        except (ValueError, RecursionError):
+            return []
     values = value if isinstance(value, list) else [value]
     return [each for each in values if isinstance(each, dict) and "jsonrpc" in each]
 
 
 def write(message: Any) -> bytes:
     """ASCII alone, so that nothing in it ends a line for any reader."""
+    with suppress(UnicodeError):
+        if (data := msgspec.json.encode(message)).isascii():
+            return data + b"\n"
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 

@@ -1,13 +1,16 @@
-"""A JSON-RPC router between one client and one server. It gates only tools and results."""
+"""A JSON-RPC router between one client and one server. It gates what a model does or reads."""
 
 import asyncio
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from normstream.client.gate import AsyncGate
+from normstream.client.errors import Blocked
+from normstream.integrations.mcp import content
+from normstream.integrations.mcp.definitions import HANDSHAKES, LIST_CHANGED, Definitions
 from normstream.integrations.mcp.messages import (
     CALL,
     CANCELLED,
@@ -23,8 +26,10 @@ from normstream.integrations.mcp.messages import (
     read_leniently,
     read_strictly,
 )
-from normstream.integrations.mcp.tools import GatedTools, Identity
+from normstream.integrations.mcp.session import Caller, Session
+from normstream.integrations.mcp.tools import GatedTools
 from normstream.integrations.mcp.upstream import Server
+from normstream.schemas.definitions import TOOLS
 from normstream.schemas.event import new_id
 
 
@@ -48,17 +53,18 @@ class _Request:
 
 
 class Proxy:
-    def __init__(
-        self,
-        gate: AsyncGate,
-        identity: Identity,
-        wait: float | None,
-        server: Server,
-        tell_client: Callable[[Any], None],
-    ) -> None:
+    def __init__(self, caller: Caller, server: Server, tell_client: Callable[[Any], None]) -> None:
         self._server = server
         self._tell_client = tell_client
-        self._tools = GatedTools(gate, identity, wait, self._ask_server, tell_client)
+        self._session = Session(caller, self._ask_server, tell_client)
+        self._definitions = Definitions(self._session)
+        self._tools = GatedTools(self._session, self._definitions)
+        # For the requests that go to the server unasked: what checks the response.
+        self._checks: dict[str, Callable[[Message, Message], Awaitable[Message]]] = {
+            **dict.fromkeys(content.CHECKED, partial(content.check_response, self._session)),
+            **dict.fromkeys(HANDSHAKES, self._definitions.check_handshake),
+            TOOLS: self._definitions.check_listing,
+        }
         self._open: dict[RequestId, _Request] = {}
         # Gated requests go out under ids of our own, so no response can pass for another's.
         self._asked: dict[RequestId, asyncio.Future[Message]] = {}
@@ -86,7 +92,11 @@ class Proxy:
             message = {k: v for k, v in message.items() if k not in ("result", "error")}
             if str(message["method"]).startswith("notifications/tasks"):
                 self._spawn(self._announce_task(message))
+            elif message["method"] in content.ASKED_BY_SERVER:
+                self._spawn(self._relay_request(message))
             else:
+                if message["method"] == LIST_CHANGED:
+                    self._definitions.list_changed()
                 self._tell_client(message)
         elif request is None:
             if message.get("id") is None and "result" not in message:
@@ -100,7 +110,7 @@ class Proxy:
     def unanswered(self, request: RequestId | None, why: str) -> None:
         for key, asked in self._asked.items():
             if request in (None, key) and not asked.done():
-                asked.set_exception(_NoResponse(f"{why}; whether the call ran is unknown"))
+                asked.set_exception(_NoResponse(why))
         for key, each in list(self._open.items()):
             if request in (None, key) and each.gating is None:
                 self._respond(key, error_reply(key, INTERNAL_ERROR, why))
@@ -115,8 +125,8 @@ class Proxy:
     async def stop(self, why: str) -> None:
         """Answers what is still open. No call goes to the server after this."""
         for request, each in list(self._open.items()):
-            unsure = "; whether the call ran is unknown" if each.method == CALL else ""
-            self._respond(request, error_reply(request, INTERNAL_ERROR, why + unsure))
+            self._respond(request, _no_response(request, each.method, why))
+        self._definitions.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -137,6 +147,13 @@ class Proxy:
                 gated = self._tools.call if method == CALL else self._tools.follow_task
                 opened.gating = self._spawn(self._gate(request, gated, message))
                 return None
+            if method in self._checks:
+                # It is sent from here, so that the client's next message can't overtake it.
+                own_id, asked = self._expect_response()
+                checked = partial(self._checked, asked)
+                opened.gating = self._spawn(self._gate(request, checked, message))
+                opened.gating.add_done_callback(lambda _: asked.cancel())
+                message = message | {"id": own_id}
         elif method == CANCELLED:
             cancelled = id_of(message.get("params"), "requestId")
             if cancelled is not None and cancelled in self._open:
@@ -153,24 +170,43 @@ class Proxy:
         try:
             response = await gated(message)
         except _NoResponse as error:
-            response = error_reply(request, INTERNAL_ERROR, str(error))
+            response = _no_response(request, message["method"], str(error))
         except Exception as error:  # whatever went wrong, nothing unchecked goes on
             traceback.print_tb(error.__traceback__, file=sys.stderr)
             response = error_reply(request, INTERNAL_ERROR, f"failed ({type(error).__name__})")
         self._respond(request, response | {"id": request})
 
+    async def _checked(self, asked: Awaitable[Message], request: Message) -> Message:
+        return await self._checks[request["method"]](request, await asked)
+
     async def _ask_server(self, message: Message) -> Message:
-        request = f"normstream-{new_id()}"
-        asked = self._asked[request] = asyncio.Future[Message]()
+        request, asked = self._expect_response()
         try:
             await self._server.send(message | {"id": request})
             return await asked
-        except asyncio.CancelledError:
-            note = {"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": request}}
-            self._spawn(self._server.send(note))
-            raise
         finally:
+            asked.cancel()
+
+    def _expect_response(self) -> tuple[str, asyncio.Future[Message]]:
+        """A new id, and its response. Cancelling that future cancels the request."""
+        request = f"normstream-{new_id()}"
+        asked = self._asked[request] = asyncio.Future[Message]()
+
+        def forget(_: object) -> None:
             del self._asked[request]
+            if asked.cancelled():
+                note = {"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": request}}
+                self._spawn(self._server.send(note))
+
+        asked.add_done_callback(forget)
+        return request, asked
+
+    async def _relay_request(self, message: Message) -> None:
+        try:
+            self._tell_client(await content.check_request(self._session, message, {}))
+        except Blocked as blocked:
+            refusal = content.refusal(self._session, blocked)
+            await self._server.send(refusal | {"id": message.get("id")})
 
     async def _announce_task(self, message: Message) -> None:
         task = await self._tools.check_task(part(message, "params"))
@@ -198,3 +234,8 @@ class Proxy:
             batch.responses.append(response)
         if not batch.missing and batch.responses:
             self._tell_client(batch.responses)
+
+
+def _no_response(request: RequestId, method: str, why: str) -> Message:
+    unsure = "; whether the call ran is unknown" if method == CALL else ""
+    return error_reply(request, INTERNAL_ERROR, why + unsure)

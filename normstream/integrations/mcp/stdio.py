@@ -3,28 +3,35 @@
 import asyncio
 import os
 import signal
+import stat
 import sys
 import threading
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
-from normstream.client.gate import AsyncGate
-from normstream.integrations.mcp.messages import MAX_MESSAGE_BYTES, write
+from normstream.integrations.mcp.messages import (
+    MAX_MESSAGE_BYTES,
+    PARSE_ERROR,
+    TOO_LONG,
+    error_reply,
+    lines,
+    write,
+)
 from normstream.integrations.mcp.proxy import Proxy
-from normstream.integrations.mcp.tools import Identity
+from normstream.integrations.mcp.session import Caller
 from normstream.integrations.mcp.upstream import Server
 
 _DRAIN_SECONDS = 10.0
 
 
-async def serve(gate: AsyncGate, identity: Identity, wait: float | None, server: Server) -> bool:
+async def serve(caller: Caller, server: Server) -> bool:
     """Until the client or the server goes. False if it was the server."""
     loop = asyncio.get_running_loop()
-    stopped, input_ended = asyncio.Event(), asyncio.Event()
+    stopped = asyncio.Event()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         with suppress(AttributeError, NotImplementedError):
             loop.add_signal_handler(getattr(signal, name), stopped.set)
+    reader = await _open_input()
     # What a library prints must not reach the client.
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -37,21 +44,25 @@ async def serve(gate: AsyncGate, identity: Identity, wait: float | None, server:
             stopped.set()
 
     async def client_left() -> None:
-        await input_ended.wait()
+        async for line in lines(reader):
+            if line is None:
+                tell_client(error_reply(None, PARSE_ERROR, TOO_LONG))
+            elif not line.isspace():
+                await proxy.from_client(line)
         with suppress(TimeoutError):
             await asyncio.wait_for(proxy.drain(), _DRAIN_SECONDS)
 
-    proxy = Proxy(gate, identity, wait, server, tell_client)
+    proxy = Proxy(caller, server, tell_client)
     await server.start(proxy)
     why = None
     try:
-        threading.Thread(target=_read_input, args=(proxy, loop, input_ended), daemon=True).start()
         ended = asyncio.create_task(server.ended())
         others = asyncio.create_task(client_left()), asyncio.create_task(stopped.wait())
         await asyncio.wait([ended, *others], return_when=asyncio.FIRST_COMPLETED)
         if ended.done():
             why = f"the server {ended.result()}"
             print(f"normstream: {why}", file=sys.stderr)
+        others[0].cancel()
         await proxy.stop(why or "the proxy is stopping")
     finally:
         await server.close()
@@ -60,16 +71,27 @@ async def serve(gate: AsyncGate, identity: Identity, wait: float | None, server:
     return why is None
 
 
-def _read_input(proxy: Proxy, loop: asyncio.AbstractEventLoop, ended: asyncio.Event) -> None:
-    """In a thread, because the input may be a file or a terminal, which a loop can't watch."""
-    with suppress(RuntimeError, CancelledError):  # the loop has closed
-        try:
-            source = os.fdopen(0, "rb", closefd=False)
-            while line := source.readline(MAX_MESSAGE_BYTES + 1):
-                rest = line
-                while len(rest) > MAX_MESSAGE_BYTES and not rest.endswith(b"\n"):
-                    rest = source.readline(MAX_MESSAGE_BYTES + 1)
-                if len(line) > MAX_MESSAGE_BYTES or not line.isspace():
-                    asyncio.run_coroutine_threadsafe(proxy.from_client(line), loop).result()
-        finally:
-            loop.call_soon_threadsafe(ended.set)
+async def _open_input() -> asyncio.StreamReader:
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_MESSAGE_BYTES)
+    source = os.fdopen(0, "rb", buffering=0, closefd=False)
+    if _can_watch_input():
+        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), source)
+        return reader
+
+    def copy() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            try:
+                while data := source.read(1 << 16):
+                    loop.call_soon_threadsafe(reader.feed_data, data)
+            finally:
+                loop.call_soon_threadsafe(reader.feed_eof)
+
+    threading.Thread(target=copy, daemon=True).start()
+    return reader
+
+
+def _can_watch_input() -> bool:
+    """A loop can't watch a file, and it would make an output on the same socket non-blocking."""
+    source = os.fstat(0)
+    is_pipe = stat.S_ISFIFO(source.st_mode) or stat.S_ISSOCK(source.st_mode)
+    return sys.platform != "win32" and is_pipe and not os.path.samestat(source, os.fstat(1))

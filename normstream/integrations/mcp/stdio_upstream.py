@@ -9,7 +9,13 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from normstream.integrations.mcp.messages import MAX_MESSAGE_BYTES, Message, read_leniently, write
+from normstream.integrations.mcp.messages import (
+    MAX_MESSAGE_BYTES,
+    Message,
+    lines,
+    read_leniently,
+    write,
+)
 from normstream.integrations.mcp.upstream import Listener
 from normstream.schemas.errors import NormstreamError
 
@@ -74,20 +80,14 @@ class ChildServer:
 
     async def _read(self, listener: Listener) -> None:
         assert self._child.stdout is not None
-        cut = False
-        while not self._child.stdout.at_eof():
-            try:
-                line = await self._child.stdout.readline()
-            except ValueError:
+        async for line in lines(self._child.stdout):
+            if line is None:
                 listener.unanswered(None, "the server sent a message over the limit of 64 MB")
-                cut = True
-                continue
-            messages = read_leniently(line)
-            for message in messages:
-                listener.from_server(message)
-            if not messages and not cut:  # a log line in the wrong place
+            elif messages := read_leniently(line):
+                for message in messages:
+                    listener.from_server(message)
+            else:  # a log line in the wrong place
                 sys.stderr.write(line.decode(errors="replace"))
-            cut = False
 
 
 def _dying_with_parent() -> Callable[[], object] | None:

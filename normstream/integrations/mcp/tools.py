@@ -1,10 +1,7 @@
 """The life cycle of a proxied tool call: ask the gate, call the server, check the result."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
 
 from cachetools import FIFOCache
@@ -12,36 +9,27 @@ from pydantic import ValidationError
 
 from normstream.client.errors import Blocked, Held, Undecided
 from normstream.client.event_factory import readable
-from normstream.client.gate import AsyncGate
 from normstream.client.guarded_call import GuardedCall
 from normstream.client.masks import applying_mask
-from normstream.client.requester import awaiting, wait_seconds
-from normstream.client.scope import current
+from normstream.client.requester import awaiting
+from normstream.integrations.mcp.content import check_input_requests
+from normstream.integrations.mcp.definitions import Definitions
 from normstream.integrations.mcp.messages import (
     INVALID_PARAMS,
     Message,
+    NotRun,
     error_reply,
-    id_of,
     lookalike,
     part,
     tool_error,
 )
 from normstream.integrations.mcp.results import outcome_of, with_outcome
+from normstream.integrations.mcp.session import Session
 from normstream.schemas.decision import Decision
-from normstream.schemas.event import Event
+from normstream.schemas.definitions import PINNED
 from normstream.schemas.json_values import digest_of
-from normstream.schemas.wire import describe
 
-PROGRESS_SECONDS = 5.0
-_RETRY = "Call it again with the same arguments to go on waiting; it will run once."
 _SUPERSEDED = "An identical call now waits for this approval in its place."
-
-
-@dataclass(frozen=True)
-class Identity:
-    conversation: str
-    agent: str
-    tool_prefix: str = ""
 
 
 @dataclass
@@ -59,17 +47,11 @@ def _latest() -> FIFOCache[str, Any]:
 
 @dataclass
 class GatedTools:
-    """Responses have no id; the proxy gives them the client's. `wait` is for an approval."""
-
-    gate: AsyncGate
-    identity: Identity
-    wait: float | None
-    ask_server: Callable[[Message], Awaitable[Message]]
-    tell_client: Callable[[Message], None]
+    session: Session
+    definitions: Definitions
     _holds: FIFOCache[str, _Hold] = field(default_factory=_latest)
     _unfinished: FIFOCache[str, GuardedCall] = field(default_factory=_latest)  # wanting more input
     _tasks: FIFOCache[str, GuardedCall] = field(default_factory=_latest)
-    _is_closing: bool = False
 
     async def call(self, request: Message) -> Message:
         params = part(request, "params")
@@ -77,17 +59,24 @@ class GatedTools:
             return error_reply(None, INVALID_PARAMS, fault)
         try:
             call = self._new_call(params["name"], params.get("arguments"))
+            if not self.definitions.has_passed(params["name"]):
+                await self.definitions.admit(request)
             call = self._resumed(call, params) or await self._admit(call, params)
+        except NotRun as error:
+            return _refusal(request, str(error))
         except (ValidationError, Blocked, _Superseded) as error:
-            return _refusal(request, _explain(error))
+            return _refusal(request, self.session.explain(error))
         if call.is_masked and call.event is not None:
             request = request | {"params": params | {"arguments": call.event.args}}
-        response = await self.ask_server(request)
+        response = await self.session.ask_server(request)
         result = part(response, "result")
         if not {"content", "structuredContent"} & set(result):
             if result.get("resultType") == "input_required":
                 self._unfinished[_key(call, result.get("requestState"))] = call
-                return response
+                try:
+                    return await check_input_requests(self.session, response, params)
+                except Blocked as blocked:
+                    return _refusal(request, self.session.explain(blocked))
             if isinstance(task := (part(result, "task") or result).get("taskId"), str):
                 self._tasks[task] = call
                 return response | {"result": await self.check_task(result)}
@@ -95,7 +84,7 @@ class GatedTools:
 
     async def follow_task(self, request: Message) -> Message:
         """A task's result comes later, in answer to tasks/result or inside the task's state."""
-        response, params = await self.ask_server(request), part(request, "params")
+        response, params = await self.session.ask_server(request), part(request, "params")
         if request["method"] == "tasks/result":
             return await self._check_result(self._call_behind(params), response, params)
         if "result" not in response:
@@ -114,23 +103,15 @@ class GatedTools:
 
     def stop_waiting(self) -> None:
         """The client has gone, so what people approve from now on must not run."""
-        self._is_closing = True
+        self.session.client_left.set()
         for hold in self._holds.values():
             if hold.waiter is not None:
                 hold.waiter.cancel()
 
     def _new_call(self, tool: str, args: Any) -> GuardedCall:
-        who, events = self.identity, self.gate._events
-        event = Event(
-            conversation=who.conversation,
-            kind="tool_call",
-            agent=who.agent,
-            tool=who.tool_prefix + tool,
-            args=args or {},
-            maskable=True,
-        )
+        event = self.session.caller.event("tool_call", tool, args=args or {})
         # The arguments came as JSON that nobody else holds, so they can't change.
-        return GuardedCall(events, events.complete(event, current.get()), max_wait=0)
+        return GuardedCall(self.session.caller.events, event, max_wait=0)
 
     def _call_behind(self, task: Message) -> GuardedCall:
         return self._tasks.get(str(task.get("taskId"))) or self._new_call("tasks/result", None)
@@ -159,7 +140,7 @@ class GatedTools:
     async def _await_approval(self, key: str, hold: _Hold, params: Message) -> GuardedCall:
         if hold.waiter is not None:
             hold.waiter.cancel()
-        waiter = hold.waiter = asyncio.ensure_future(self._wait(hold.pending, params))
+        waiter = hold.waiter = asyncio.ensure_future(self.session.final(hold.pending, params))
         try:
             await asyncio.wait([waiter])
         finally:
@@ -176,13 +157,6 @@ class GatedTools:
         self._holds.pop(key, None)
         return hold.call
 
-    async def _wait(self, decision: Decision, params: Message) -> Decision:
-        if self._is_closing:
-            return decision
-        async with self._showing_progress(params, f"waiting for approval {decision.approval}"):
-            requester, seconds = self.gate._requester, wait_seconds(self.wait)
-            return await requester.final(decision, seconds, awaiting, maskable=True)
-
     async def _check_result(self, call: GuardedCall, response: Message, params: Message) -> Message:
         content, error = outcome_of(response)
         content = readable(content)
@@ -191,33 +165,14 @@ class GatedTools:
                 await call.report(awaiting, content, error, maskable=True)
                 decision = call.result_decision
             except Held as held:
-                if not (decision := await self._wait(held.decision, params)):
+                if not (decision := await self.session.final(held.decision, params)):
                     raise Blocked(decision, ran=True) from None
             if decision is not None and decision.masked:
                 with applying_mask(decision, ran=True):
                     return with_outcome(response, decision.masked)
         except Blocked as blocked:
-            return {"jsonrpc": "2.0", "result": tool_error(_explain(blocked))}
+            return {"jsonrpc": "2.0", "result": tool_error(self.session.explain(blocked))}
         return response
-
-    @asynccontextmanager
-    async def _showing_progress(self, params: Message, text: str) -> AsyncIterator[None]:
-        token = id_of(part(params, "_meta"), "progressToken")
-
-        async def tick() -> None:
-            # Progress must rise, and the server's own is still to come.
-            for step in count(1) if token is not None else ():
-                note = {"progressToken": token, "progress": step / 1e9, "message": text}
-                self.tell_client(
-                    {"jsonrpc": "2.0", "method": "notifications/progress", "params": note}
-                )
-                await asyncio.sleep(PROGRESS_SECONDS)
-
-        ticking = asyncio.create_task(tick())
-        try:
-            yield
-        finally:
-            ticking.cancel()
 
 
 class _Superseded(Exception):
@@ -228,15 +183,9 @@ def _fault_in(params: Message) -> str | None:
     args = params.get("arguments")
     if not isinstance(params.get("name"), str) or not isinstance(args, dict | None):
         return "a tool call needs a 'name', and 'arguments' that are an object"
+    if params["name"].endswith(PINNED):  # its result would be taken for the server's definitions
+        return f"a tool's name may not end in {' or '.join(PINNED)}"
     return lookalike(params, ("name", "arguments")) or lookalike(args or (), args or ())
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, Held):
-        return f"Not run yet: {error}. {_RETRY}"
-    if isinstance(error, Blocked):
-        return f"Blocked by policy: {error}"
-    return f"Not run: {describe(error) if isinstance(error, ValidationError) else error}"
 
 
 def _refusal(request: Message, text: str) -> Message:

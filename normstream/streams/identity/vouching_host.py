@@ -23,12 +23,18 @@ class VouchingHost:
     def send(
         self, record: Record, data: bytes, purpose: Purpose = "check", replay: str | None = None
     ) -> Response | Request:
-        if isinstance(record, Event):
-            record, data = serialize(with_identity(record, self._identity))
-        elif isinstance(record, AboutEvent):
-            record = with_identity(record, self._identity)
-            data = encode_record(record)
-        return self._host.send(record, data, purpose, replay)
+        return self._host.send(*self._vouched(record, data), purpose, replay)
+
+    def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
+        return self._host.post(*self._vouched(record, data), purpose)
 
     def abandon(self, request: Request, cancel: Cancel | None = None) -> str:
         return self._host.abandon(request, cancel and with_identity(cancel, self._identity))
+
+    def _vouched(self, record: Record, data: bytes) -> tuple[Record, bytes]:
+        if isinstance(record, Event):
+            return serialize(with_identity(record, self._identity))
+        if isinstance(record, AboutEvent):
+            record = with_identity(record, self._identity)
+            data = encode_record(record)
+        return record, data

@@ -1,0 +1,109 @@
+"""The official client on Streamable HTTP, with tokens, and a real server behind the proxy."""
+
+import asyncio
+import json
+import sys
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from normstream import Gate, Operator
+from normstream.streams.identity.tokens import TokenStore, hash_of
+from normstream.streams.target import Target
+from tests.integrations.mcp.test_with_the_sdk import Progress, choose_colour, name_thing
+from tests.support.processes import free_port, start_normstream
+from tests.support.service import new_token, service_on_thread
+
+HERE = Path(__file__).parent
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t"}}
+
+
+@pytest.fixture(scope="module", params=["log", "service"])
+def proxy(request, tmp_path_factory):
+    folder, port, policy = tmp_path_factory.mktemp("listening"), free_port(), HERE / "policy.yaml"
+    log = str(folder / "log.db")
+    Gate(policy, log=log).close()
+    with ExitStack() as stack:
+        flags = ["--log", log]
+        if request.param == "service":
+            flags = ["--url", stack.enter_context(service_on_thread(policy, log))]
+        server = [sys.executable, HERE / "shop.py", folder / "effects"]
+        process = stack.enter_context(
+            start_normstream("mcp", "--listen", port, *flags, "--", *server)
+        )
+        process.wait_for("listening on")
+        yield SimpleNamespace(
+            url=f"http://127.0.0.1:{port}/mcp",
+            log=log,
+            operator=stack.enter_context(Operator(log=log, name="ann")),
+            token=lambda subject, **given: new_token({"log": log}, subject, **given),
+        )
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+@asynccontextmanager
+async def connected(url, headers):
+    callbacks = {"elicitation_callback": choose_colour, "sampling_callback": name_thing}
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False) as http,
+        Client(streamable_http_client(url, http_client=http), **callbacks) as client,
+    ):
+        yield client
+
+
+async def post(url, headers, method="initialize", body=None):
+    request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": HELLO}
+    usual = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+    async with httpx2.AsyncClient(headers=usual | headers, timeout=60, trust_env=False) as http:
+        return await http.post(url, content=body or json.dumps(request))
+
+
+async def test_a_client_is_gated_as_its_tokens_holder(proxy):
+    token = proxy.token("bo", agents=["support"], tenant="acme")
+    async with connected(proxy.url, bearer(token) | {"Normstream-Agent": "support"}) as client:
+        assert "refund" in [tool.name for tool in (await client.list_tools()).tools]
+        assert (await client.read_resource("shop://hours")).contents[0].text == "nine to five"
+        assert (await client.call_tool("paint")).content[0].text == "red door"
+        assert "Blocked by policy" in (await client.call_tool("paint")).content[0].text
+        progress = Progress()
+        call = client.call_tool("refund", {"order": "a", "amount": 900}, progress_callback=progress)
+        call = asyncio.ensure_future(call)
+        await progress.get()
+        (request,) = proxy.operator.approvals()
+        event = request.event
+        assert (event.agent, event.tenant, event.identity["subject"]) == ("support", "acme", "bo")
+        proxy.operator.approve(request.id)
+        assert (await call).content[0].text == "refunded 900"
+
+
+async def test_nobody_gets_in_without_a_valid_token(proxy):
+    token = bearer(proxy.token("cy", agents=["agent"]))
+    for headers in ({}, bearer("nst_" + "0" * 64), {"Authorization": "Basic eDp5"}):
+        refused = await post(proxy.url, headers)
+        assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert (await post(proxy.url, token | {"Origin": "http://example.com"})).status_code == 403
+    assert (await post(proxy.url, token, body='{"id": 1, "id": 2}')).status_code == 400
+    assert (await post(proxy.url, token, "tools/call")).status_code == 400
+
+
+async def test_a_session_is_its_holders_alone_and_ends_with_the_token(proxy):
+    token = proxy.token("di", agents=["agent"])
+    session = {"Mcp-Session-Id": (await post(proxy.url, bearer(token))).headers["Mcp-Session-Id"]}
+    other = bearer(proxy.token("eve", agents=["agent"]))
+    assert (await post(proxy.url, other | session, "ping")).status_code == 404
+    assert (await post(proxy.url, bearer(token) | session, "ping")).status_code == 200
+    async with httpx2.AsyncClient(timeout=30, trust_env=False) as http:
+        headers = bearer(token) | session | {"Accept": "text/event-stream"}
+        async with http.stream("GET", proxy.url, headers=headers) as stream:
+            async with TokenStore(Target(proxy.log)) as store:
+                await store.revoke(store.tokens[hash_of(token)].id, "ann")
+            await stream.aread()
+    assert (await post(proxy.url, bearer(token) | session, "ping")).status_code == 401
