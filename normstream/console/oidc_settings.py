@@ -53,7 +53,7 @@ class OidcSettings:
         is_approver = any(group in groups for group in self.approver_groups)
         if not is_approver and not any(group in groups for group in self.viewer_groups):
             absent = f"; the provider sent no claim {self.groups_claim!r}" * (listed is None)
-            raise SignInNeeded(f"{name} is in no group that may use this console{absent}")
+            raise SignInNeeded(f"your account, {name}, is in no group that has access{absent}")
         return name, is_approver
 
     def _name_in(self, claims: Mapping[str, Any]) -> str:
@@ -69,7 +69,7 @@ class OidcSettings:
         if self.name_claim == "email":
             mailbox, _, domain = name.lower().partition("@")
             if domain not in map(str.lower, self.email_domains):
-                raise SignInNeeded(f"{name} is not in a domain that may use this console")
+                raise SignInNeeded(f"the address {name} is not in a domain that has access")
             if "+" in mailbox:
-                raise SignInNeeded(f"{name} is an alias, of which anyone can make many")
+                raise SignInNeeded(f"the address {name} is an alias, of which anyone can make many")
         return name

@@ -6,12 +6,15 @@ import logging
 import os
 import time
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from html import escape
 from typing import Any
 
 import aiohttp
 
+from normstream.evaluators.known_secrets import KnownSecrets
 from normstream.evaluators.reasons import stored_reason
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import as_text
@@ -22,6 +25,7 @@ _MAX_BACKOFF = 60.0
 _RETRYABLE = (408, 425, 429)
 _SHOWN = 1500  # characters of the event in the text
 _LARGEST_EVENT = 20_000  # bytes; of a larger event, the receiver gets only the excerpt
+_FREE = ("args", "content", "error", "context")  # the fields of an event that hold any text
 _PREFIX = "whsec_"
 _UNKEYED = os.urandom(32)
 
@@ -99,7 +103,11 @@ def _body(notification: dict[str, Any], redacted: Redactor) -> bytes:
     ]
     about = facts[subject] = facts[subject] | {"findings": reasoned}
     event = about["event"] if is_approval else facts["event"]
-    what = as_text(event.get("args") or event.get("content"))[:_SHOWN]
+    # A password is known by its field's name, and another field may repeat it.
+    known = KnownSecrets({})
+    known.add(original, ("secrets",))
+    hide = partial(known.hide, token=redacted.token)
+    what = hide(as_text(event.get("args") or event.get("content"))[: 2 * _SHOWN])[:_SHOWN]
     findings = [finding for finding in about["findings"] if not finding["observed"]]
     supervisors = ", ".join(dict.fromkeys(f["to"] for f in findings if f["to"]))
     lines = [
@@ -112,9 +120,17 @@ def _body(notification: dict[str, Any], redacted: Redactor) -> bytes:
         lines.append(f"Answer by {about['expires']}: normstream approvals show {about['id']}")
     if len(encode(event)) > _LARGEST_EVENT:
         event = {key: event[key] for key in ("id", "conversation", "kind", "agent")}
-        facts = facts | (
-            {"approval": about | {"event": event}} if is_approval else {"event": event}
-        )
+    elif known.kinds:
+        event = event | {key: _each_text(event[key], hide) for key in _FREE if key in event}
+    facts = facts | ({"approval": about | {"event": event}} if is_approval else {"event": event})
     # Each line is escaped and flattened, so an agent's text can't add mentions, links or lines.
     text = "\n".join(escape(" ".join(line.split()), quote=False) for line in lines)
     return encode({"text": text, "mrkdwn": False, "unfurl_links": False, "normstream": facts})
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_text(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_each_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value

@@ -56,6 +56,15 @@ def test_a_secret_that_a_reason_quotes_is_not_announced(receiver, action):
     assert b"hunter2" not in body.lower() and b"calls for [password]" in body
 
 
+@pytest.mark.parametrize("tool", ["pay", "discount"])
+def test_a_password_that_another_argument_repeats_is_not_announced(receiver, tool):
+    with Gate(POLICY, log=None) as gate:
+        gate.check(call(tool, password="hunter2", steps=[{"run": "login hunter2 now"}]))
+        _, body = receiver.posts.get(timeout=30)
+    assert b"hunter2" not in body
+    assert body.count(b"login [password:") == 2  # in the text, and in the event
+
+
 def test_an_escalation_is_announced_by_a_script_that_ends_at_once(receiver):
     script = (
         f"from normstream import Gate\ngate = Gate({POLICY}, log=None)\n"
