@@ -60,6 +60,21 @@ services:
     stop_grace_period: 30s
     deploy: {replicas: 2}
 
+  service:
+    <<: *normstream
+    # For a token:
+    #   docker compose exec service normstream tokens new --agent support
+    command: [serve, --host, 0.0.0.0, --port, "8600", --metrics-port, "9100"]
+    environment:
+      <<: *key
+      NORMSTREAM_KAFKA: kafka:9092
+    ports: ["127.0.0.1:8600:8600"]
+    stop_grace_period: 30s
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9100/readyz')"]
+      interval: 15s
+      start_period: 30s
+
   s3:
     image: chrislusf/seaweedfs:4.09
     restart: unless-stopped
