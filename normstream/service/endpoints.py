@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any, NamedTuple
 
-from normstream.client.errors import Blocked, Undecided
+from normstream.client.errors import Blocked, Undecided, redacted
 from normstream.client.event_factory import result_of, with_price
 from normstream.client.requester import awaiting
 from normstream.schemas.decision import Decision, Finding
@@ -83,7 +83,15 @@ async def _admit(session: Session, event: Event) -> None:
         raise Unavailable(undecided.decision.reason) from None
     except Blocked as blocked:
         decision = _as_block(blocked.decision)
-    session.tell(decision)
+    session.tell(_for_a_model(decision))
+
+
+def _for_a_model(decision: Decision) -> Decision:
+    """Clients pass these reasons on to models and logs, and only Python has the scanner."""
+    if not decision.findings:
+        return decision
+    findings = [f.model_copy(update={"reason": redacted(f.reason)}) for f in decision.findings]
+    return decision.model_copy(update={"findings": findings})
 
 
 def _as_block(decision: Decision) -> Decision:
@@ -101,7 +109,7 @@ async def wait(session: Session) -> None:
     pending = Decision(**named, verdict="pending", policy="", findings=[])
     seconds = DEFAULT_WAIT_SECONDS if session.query.wait is None else session.query.wait
     final = session.requester.final(pending, seconds, session.wait, maskable=body.maskable)
-    session.tell(await final)
+    session.tell(_for_a_model(await final))
 
 
 async def cancel(session: Session) -> None:

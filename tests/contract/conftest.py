@@ -14,6 +14,8 @@ from tests.support.service import ServiceProcess, new_token
 
 POLICY = Path(__file__).with_name("policy.yaml")
 
+_SERVICE_ON_KAFKA = pytest.param("service-on-kafka", marks=pytest.mark.programs)
+
 
 class Deployment:
     def __init__(self, key=None, service=None, **where):
@@ -28,7 +30,7 @@ class Deployment:
         return run_normstream(*words, *self.flags, env={"NORMSTREAM_KEY": self.key})
 
 
-@pytest.fixture(scope="package", params=["embedded", "kafka", "service"])
+@pytest.fixture(scope="package", params=["embedded", "kafka", "service", _SERVICE_ON_KAFKA])
 def deployment(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     if request.param == "embedded":
@@ -44,7 +46,19 @@ def deployment(request, tmp_path_factory):
         return
     kafka, prefix = request.getfixturevalue("kafka"), f"contract-{uuid.uuid4().hex}"
     with Workers(kafka, prefix, POLICY, count=2, session=10) as workers:
-        yield Deployment(workers.key, kafka=kafka, prefix=prefix)
+        if request.param == "kafka":
+            yield Deployment(workers.key, kafka=kafka, prefix=prefix)
+            return
+        env = {
+            "NORMSTREAM_KEY": workers.key,
+            "NORMSTREAM_KAFKA": kafka,
+            "NORMSTREAM_PREFIX": prefix,
+        }
+        rights = ("--agent", "*", "--user", "--any-tenant", "--any-conversation")
+        token = run_normstream("tokens", "new", *rights, env=env, check=True).stdout.strip()
+        with ServiceProcess(env=env) as service:
+            address = {"url": service.url, "token": token}
+            yield Deployment(workers.key, address, kafka=kafka, prefix=prefix)
 
 
 @pytest.fixture(scope="package")

@@ -90,6 +90,13 @@ def sagemaker(stack):
     return audit(stack, "s3://records/archive") | {"role": "arn:aws:iam::123456789012:role/audit"}
 
 
+def service(stack):
+    from tests.support.service import new_token, service_on_thread
+
+    url = stack.enter_context(service_on_thread("policy.yaml", "gate.db"))
+    return {"SERVICE": url, "TOKEN": new_token({"log": "gate.db"}, agents=["support"])}
+
+
 def executor_service(stack):
     from tests.support.service import new_token, service_on_thread
 
@@ -105,6 +112,7 @@ def executor_service(stack):
 # The first word that an example contains picks its surroundings.
 SURROUNDINGS = {
     "EXECUTOR_TOKEN": executor_service,
+    "Gate(url=SERVICE, token=TOKEN)": service,
     "GateMiddleware": langchain,
     "crewai": crewai,
     "autogen": autogen,

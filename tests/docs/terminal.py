@@ -66,6 +66,9 @@ class Terminal:
             env |= {"KAFKA_PORT": port, "KAFKA_DATA": self.folder / f"kafka-{port}"}
             command = re.sub(r"(?<=KAFKA_PORT=)\d+", str(port), command)
             self.words[r"localhost:9092"] = f"127.0.0.1:{port}"
+        if "normstream serve" in command:
+            env["NORMSTREAM_SERVE_PORT"] = self.words[r"\b8600\b"] = str(free_port())
+            command = command.replace("--port 8600", f"--port {env['NORMSTREAM_SERVE_PORT']}")
         service = Process("bash", "-c", f"exec env {command}", env=env, cwd=folder)
         self._services.enter_context(service)
         service.wait_for(sign)

@@ -233,7 +233,7 @@ def test_a_command_in_a_sentence_is_spelled_right(command):
     check_spelling(command)
 
 
-@pytest.mark.parametrize("service", ["worker", "archiver", "console"])
+@pytest.mark.parametrize("service", ["worker", "service", "archiver", "console"])
 def test_composes_commands_are_spelled_right(service):
     CHECKS["normstream"](*SERVICES[service]["command"])
 

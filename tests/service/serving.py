@@ -9,6 +9,7 @@ POLICY = {
     "default": "allow",
     "rules": [
         {"name": "no-wiping", "tool": "wipe", "then": "block"},
+        {"name": "who", "tool": "look_up", "when": {"args.who": {"ne": "me"}}, "then": "block"},
         {"name": "large", "tool": "pay", "when": {"args.amount": {"gt": 500}}, "then": "approve"},
     ],
     "norms": [

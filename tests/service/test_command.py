@@ -5,7 +5,11 @@ import ipaddress
 import json
 import subprocess
 import sys
+import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count, takewhile
 
 import pytest
 import urllib3
@@ -13,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from normstream import Event, Gate, Operator
+from normstream import Blocked, Event, Gate, Operator
 from tests.service.serving import POLICY, call, pay
 from tests.support.service import Client, ServiceProcess, new_token
 from tests.support.tools import require
@@ -71,6 +75,36 @@ def test_it_serves_tls_reports_its_health_and_drains(policy, tmp_path, monkeypat
             assert waiting.result()["verdict"] == "pending"
             assert len(operator.approvals()) == 1
         assert token not in service.process.output
+
+
+@pytest.mark.programs
+def test_no_call_runs_twice_or_past_its_limit_while_the_service_is_killed(policy, tmp_path):
+    ran, is_over = [], threading.Event()
+
+    def agent(url, token):
+        with Gate(url=url, token=token) as gate:
+            for number in takewhile(lambda _: not is_over.is_set(), count()):
+                customer = {"customer": f"c{number // 20}"}
+                with suppress(Blocked):
+                    gate.admit(
+                        Event(**call("spend", id=f"e{number}", conversation="c", args=customer))
+                    )
+                    ran.append(number)
+
+    log = tmp_path / "log.db"
+    with ServiceProcess(policy, "--log", log) as service, ThreadPoolExecutor(6) as pool:
+        token = new_token({"log": log})
+        agents = [pool.submit(agent, service.url, token) for _ in range(6)]
+        try:
+            for enough in (30, 60, 90, 120):
+                eventually(lambda enough=enough: len(ran) >= enough, timeout=60)
+                service.kill()
+                service.start()
+        finally:
+            is_over.set()
+        assert [each.result() for each in agents] == [None] * 6
+    assert len(ran) == len(set(ran))
+    assert max(Counter(number // 20 for number in ran).values()) == 10
 
 
 @pytest.mark.programs

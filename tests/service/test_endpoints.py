@@ -94,6 +94,11 @@ def test_a_result_is_masked_only_for_a_client_that_says_it_will_apply_that(post)
         assert "6789" not in json.dumps(told)
 
 
+def test_the_reasons_that_a_client_passes_on_are_redacted(post):
+    (finding,) = post("admit", call("look_up", args={"who": "ann@example.com"}))["findings"]
+    assert "args.who" in finding["reason"] and "ann@example.com" not in finding["reason"]
+
+
 def test_a_batch_is_decided_in_order_or_not_at_all(post):
     conversation = new_name()
     events = [pay(id=name, conversation=conversation) for name in "ab"] + [call("wipe"), pay(900)]

@@ -38,7 +38,11 @@ def test_ports_are_published_on_loopback_only(services):
         for name, service in services.items()
         for port in service.get("ports", [])
     }
-    assert published == {("kafka", "127.0.0.1", "19092"), ("console", "127.0.0.1", "8700")}
+    assert published == {
+        ("kafka", "127.0.0.1", "19092"),
+        ("console", "127.0.0.1", "8700"),
+        ("service", "127.0.0.1", "8600"),
+    }
 
 
 def test_sign_in_reaches_the_console_and_the_slack_bot_gets_no_main_key(tmp_path):
