@@ -5,7 +5,7 @@ import heapq
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Any
 
 import yaml
@@ -45,7 +45,7 @@ class _Filters(Message):
     tenant: str = Field(default="", max_length=1024)
     tool: str = Field(default="", max_length=1024)
     text: str = Field(default="", max_length=1024)
-    before: int | None = None  # the number of a decision
+    before: str = Field(default="", pattern=r"^(\d+-\d+-\d+)?$")  # the place of a decision
     skip: int = Field(default=0, ge=0)  # conversations
 
 
@@ -106,11 +106,13 @@ class Api:
             rule=self._patterns(wanted.rule),
             conversation=self._patterns(wanted.conversation),
         )
-        rows, before = self._recent.rows(), wanted.before or self._recent.number + 1
+        rows = self._recent.rows()
         is_tenants, search = self._tenant_filter(wanted.tenant), Search(wanted.text)
 
         def find() -> Json:
-            earlier = (r for r in reversed(rows) if r.number < before)
+            earlier: Iterator[Row] = reversed(rows)
+            if wanted.before:
+                earlier = islice(dropwhile(lambda r: r.place != wanted.before, earlier), 1, None)
             earlier = (r for r in earlier if is_tenants(r.head.input.tenant))
             earlier = (r for r in filter(special, earlier) if fits(r.head))
             earlier = (r for r in earlier if search.finds_row(r, self._presenter.hide))

@@ -59,7 +59,7 @@ class Presenter:
         if personal not in known:
             record = _record_of(row)
             step = self.summary(record.input, personal) | {
-                "number": row.number,
+                "place": row.place,
                 "offset": record.offset,
                 "time": record.time.timestamp(),
                 "verdict": record.verdict,

@@ -60,6 +60,11 @@ class Row(Struct, gc=False):
     halted_by: str | None = None  # a rule in observe mode that would have halted its conversation
 
     @property
+    def place(self) -> str:
+        """Unlike `number`, it is the same in every replica of the console."""
+        return f"{self.partition}-{self.head.offset}-{self.head.decided_at}"
+
+    @property
     def is_notable(self) -> bool:
         return self.head.verdict != "allow" or bool(self.head.findings or self.halted_by)
 

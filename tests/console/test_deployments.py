@@ -1,12 +1,7 @@
 """In Chromium: on Kafka with several partitions and with no worker, and behind a TLS proxy."""
 
 import re
-import ssl
-import subprocess
 import uuid
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import pytest
 from playwright.sync_api import expect
@@ -15,7 +10,7 @@ from tests.console.conftest import POLICY, open_site
 from tests.support.cluster import Workers
 from tests.support.console import PHONE, Console
 from tests.support.processes import free_port
-from tests.support.tools import require
+from tests.support.proxy import tls_proxy
 
 pytestmark = pytest.mark.programs
 PATH = "/ops/normstream"
@@ -34,46 +29,11 @@ def cluster(kafka):
 @pytest.fixture
 def proxied(site, tmp_path):
     """A console that is reached over TLS under a path, which the proxy strips."""
-    inner, pem = free_port(), tmp_path / "proxy.pem"
-    make = [
-        require("openssl"),
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=127.0.0.1",
-    ]
-    subprocess.run([*make, "-keyout", pem, "-out", pem], check=True, capture_output=True)
-
-    class Proxy(BaseHTTPRequestHandler):
-        def forward(self):
-            if not self.path.startswith(f"{PATH}/"):
-                return self.send_error(404)
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            headers = dict(self.headers) | {"Host": f"127.0.0.1:{inner}"}
-            upstream = HTTPConnection("127.0.0.1", inner)
-            upstream.request(self.command, self.path.removeprefix(PATH), body, headers)
-            reply = upstream.getresponse()
-            self.send_response_only(reply.status)
-            for header in reply.getheaders():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(reply.read())
-            return upstream.close()
-
-        do_GET = do_POST = forward
-
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
-        proxy.socket = tls.wrap_socket(proxy.socket, server_side=True)
-        url = f"https://127.0.0.1:{proxy.server_port}{PATH}"
-        with Console(site.where, "--url", url, port=inner) as console:
-            Thread(target=proxy.serve_forever).start()
-            yield console
-            proxy.shutdown()
+    with (
+        tls_proxy(tmp_path, PATH, [port := free_port()]) as url,
+        Console(site.where, "--url", url, port=port) as console,
+    ):
+        yield console
 
 
 def test_on_a_phone_behind_a_tls_proxy_under_a_path(site, proxied, visit):

@@ -38,10 +38,10 @@ export function decisions(params, signal, memory) {
     noun: "decision",
     seconds: 1,
     async load(shown) {
-      const { decisions: items, ...page } = await get("decisions", { ...values(), before: shown.at(-1)?.number });
+      const { decisions: items, ...page } = await get("decisions", { ...values(), before: shown.at(-1)?.place });
       return { items, ...page };
     },
-    keyOf: (step) => `${step.number} ${step.time}`,
+    keyOf: (step) => step.place,
     row,
     ending({ shown, loading, kept }) {
       if (loading) return empty("Reading the log…");
