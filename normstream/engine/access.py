@@ -61,15 +61,18 @@ def refusal_of_event(
     conversation: str,
     earlier: IdempotencyRecord | None,
 ) -> Refusal | None:
-    identity, call = event.identity, _call_of(state, event, conversation)
+    identity = event.identity
+    call = None if event.reply_to is None else _call_of(state, event, conversation)
     tool = None if event.kind == "message" else call.tool if call else event.tool
-    if _executes(identity, tool):
+    if identity is not None and EXECUTOR in identity and _executes(identity, tool):
         is_follow_up = earlier is not None and earlier.tool == tool and entry.purpose == "check"
         if event.kind == "tool_call" and not is_follow_up:
             return _ONLY_FOLLOWS
         return _OTHERS_CALL if call is not None and call.agent != event.agent else None
     if identity is not None:
-        if not all(is_own(state, identity, conversation, each) for each in (earlier, call)):
+        if not is_own(state, identity, conversation, earlier):
+            return _TAKEN
+        if call is not None and not is_own(state, identity, conversation, call):
             return _TAKEN
         # The token's limits were checked against the names on the result.
         if call is not None and (call.agent != event.agent or event.tool not in (None, call.tool)):
@@ -153,12 +156,11 @@ def note_sender(
     # Only such a call can go to an executor.
     is_intent = event.kind == "tool_call" and entry.purpose == "check"
     id_record.identity = identity if is_intent else None
-    if identity is not None or state.owners:
-        owner = state.owners.get(conversation)
-        if owner is None:
-            is_new = state.conversations.get(conversation) is None
-            owner = Owner(0.0, team if team and is_new else _NO_TEAM)
-        state.owners.put(conversation, owner, state.now)
+    owner = state.owners.get(conversation)
+    if owner is None:
+        is_new = state.conversations.get(conversation) is None
+        owner = Owner(0.0, team if team and is_new else _NO_TEAM)
+    state.owners.put(conversation, owner, state.now)
 
 
 def note_reporter(state: State, conversation: str, tool: str) -> None:
