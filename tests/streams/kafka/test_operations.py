@@ -31,7 +31,8 @@ def create(kafka, prefix, change=lambda topic: None):
         new.append(NewTopic(*shape, topic_configs=topic["settings"]))
     topics = RawTopics(kafka, prefix)
     topics.admin(lambda admin: admin.create_topics(new))
-    eventually(lambda: len(topics.counts()) == len(new))
+    names = [topic["name"] for topic in plan]
+    eventually(lambda: len(topics.own_admin(lambda a: topics.names.counts(a, *names))) == len(new))
 
 
 def test_topics_made_from_the_plan_are_fit(kafka, prefix):
