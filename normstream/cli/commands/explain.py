@@ -2,11 +2,13 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from normstream.cli.options.common import fail_on_option, fails
 from normstream.cli.output.explanation import evidence_lines, explain_rules, why_not
 from normstream.cli.output.terminal import VERDICT_STYLES, say
 from normstream.client.event_files import open_text, read_events
@@ -30,7 +32,8 @@ from normstream.testing.rule_coverage import watching
 @click.command()
 @click.argument("policy")
 @click.argument("event")
-def command(policy: str, event: str) -> None:
+@fail_on_option
+def command(policy: str, event: str, fail_on: str | None) -> None:
     """Say why each rule does or doesn't match an event, and give the verdict.
 
     EVENT is inline JSON, a JSON or YAML file, or - for standard input. Of a list of events or a
@@ -72,6 +75,8 @@ def command(policy: str, event: str) -> None:
         step.lists = lists
         say(["", "Norms:", *_norm_lines(compiled, step, decision)])
     _conclude(compiled, last, decision)
+    if fails(decision, fail_on):
+        sys.exit(1)
 
 
 def _recorded_events(path: str) -> list[Event]:

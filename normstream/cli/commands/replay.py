@@ -9,7 +9,7 @@ from typing import IO
 import click
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from normstream.cli.options.common import prefix_option
+from normstream.cli.options.common import fail_on_option, fails, prefix_option
 from normstream.cli.output.replay_summary import Summary
 from normstream.cli.output.terminal import printable, terminal
 from normstream.cli.replay_files import Logs
@@ -32,6 +32,7 @@ _ERRORS_SHOWN = 10
 @click.option("--save", type=click.Path(path_type=Path), help="Write the events to a new file.")
 @click.option("--kafka", metavar="HOST:PORT", help="Send the events to running workers.")
 @prefix_option
+@fail_on_option
 def command(
     policy: Path,
     files: tuple[Path, ...],
@@ -42,6 +43,7 @@ def command(
     save: Path | None,
     kafka: str | None,
     prefix: str,
+    fail_on: str | None,
 ) -> None:
     """Decide recorded events under POLICY, and summarise the verdicts.
 
@@ -50,7 +52,7 @@ def command(
     AgentContract run logs, or OpenTelemetry GenAI or OpenInference traces. Nothing runs, nobody is
     asked for approval, and no live budget is charged.
     """
-    summary = Summary()
+    summary, has_failed = Summary(), False
     errors = terminal(stderr=True)
 
     def warn(text: str) -> None:
@@ -72,6 +74,7 @@ def command(
             items = _saved(items, stack.enter_context(_new_file(save)))
         for decision in replay.run(items):
             summary.add(decision)
+            has_failed = has_failed or fails(decision, fail_on)
             if as_json:
                 sys.stdout.buffer.write(encode(decision.plain()) + b"\n")
             if not decision.policy and summary.unreadable <= _ERRORS_SHOWN:
@@ -90,6 +93,8 @@ def command(
         warn("there are no events to replay")
     if summary.unreadable or logs.failed or not summary.events:
         sys.exit(2)
+    if has_failed:
+        sys.exit(1)
 
 
 def _new_file(path: Path) -> IO[bytes]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from normstream.schemas.decision import Decision
 from normstream.streams.embedded.log_path import LOG_FOLDER, logs_of
 from normstream.streams.target import DEFAULT_PREFIX, Target
 
@@ -26,6 +27,17 @@ log_option = setting(
     type=click.Path(dir_okay=False, path_type=Path),
     help=f"An embedded log. By default, the one in ./{LOG_FOLDER}.",
 )
+fail_on_option = click.option(
+    "--fail-on",
+    type=click.Choice(["block", "pending"]),
+    help="Exit with 1 on this verdict. `pending` includes `block`.",
+)
+
+
+def fails(decision: Decision, fail_on: str | None) -> bool:
+    """In observe mode, the verdict that enforcing would give counts."""
+    verdict = decision.would_be or decision.verdict
+    return fail_on is not None and verdict in ("block", fail_on)
 
 
 def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
