@@ -13,7 +13,10 @@ def test_every_path_exists():
     missing = [
         path
         for path in paths
-        if not ((ROOT if path.startswith(("tests/", "docs/")) else PACKAGE) / path).exists()
+        if not (
+            (ROOT if path.startswith(("tests/", "docs/", "clients/", "deploy/")) else PACKAGE)
+            / path
+        ).exists()
     ]
     assert {"engine/limits/buckets.py", "streams/kafka/records.py", "cli/"} <= set(paths)
     assert missing == []
