@@ -27,7 +27,10 @@ class Body(BaseModel):
 class Report(Body):
     """How an admitted call ended."""
 
-    call: Event = Field(description="The call, with its `id`. Its `args` may be left out.")
+    call: Event = Field(
+        description="The call, with its `id`. Its `args` may be left out.",
+        json_schema_extra={"required": ["id"]},
+    )
     result: Any = None
     error: str | None = Field(default=None, description="Set if the call failed.")
     usage: Usage | None = None
@@ -98,7 +101,7 @@ NO_QUERY = Query()
 def read(model: type[M], body: bytes) -> M:
     """Raises InvalidRecord."""
     try:
-        parsed: M = model.__pydantic_validator__.validate_json(body)
+        parsed: M = model.__pydantic_validator__.validate_json(body, strict=True)
     except ValidationError as error:
         raise InvalidRecord(describe(error)) from None
     return parsed

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event
+from normstream.schemas.json_schemas import _PORTABLE_NAME as PORTABLE_NAME
 from normstream.schemas.json_schemas import Schema, schemas_of
 from normstream.schemas.records import Status, Waiting
 from normstream.service import bodies, executor_api
@@ -116,6 +117,11 @@ _PARAMETERS: dict[str, tuple[str, Schema]] = {
         {"type": "string", "enum": ["check", "run"], "default": "check"},
     ),
 }
+# Unicode's format characters, as far as every dialect of regular expressions can name them.
+_INVISIBLE = (
+    r"\xad\u0600-\u0605\u061c\u06dd\u070f\u0890\u0891\u08e2\u180e\u200b-\u200f\u202a-\u202e"
+    r"\u2060-\u2064\u2066-\u206f\ufeff\ufff9-\ufffb"
+)
 _PROBLEMS = {
     "400": "The body or a parameter is not valid.",
     "401": "The token is missing, unknown, expired or revoked.",
@@ -131,6 +137,7 @@ _PROBLEMS = {
 def describe_service() -> Schema:
     models = [each for named in _OPERATIONS.values() for each in (named.takes, named.gives)]
     schemas, shared = schemas_of([*models, Problem, Waiting], "#/components/schemas/{model}")
+    _state_more_exactly(shared)
     paths = {}
     for path, endpoint in ENDPOINTS.items():
         name = path.decode().rpartition("/")[2]
@@ -175,6 +182,19 @@ def describe_service() -> Schema:
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _state_more_exactly(shared: Schema) -> None:
+    """The wire's schemas leave some checks to the engine, whose block is a 400 here."""
+    shared["Event"]["properties"]["error"]["anyOf"].append({"type": "boolean"})
+    unvisited: list[Any] = [shared]
+    while unvisited:
+        if isinstance(node := unvisited.pop(), dict):
+            if node.get("pattern") == PORTABLE_NAME:
+                node["pattern"] = PORTABLE_NAME.replace("]", f"{_INVISIBLE}]")
+            unvisited += node.values()
+        elif isinstance(node, list):
+            unvisited += node
 
 
 def _parameter(name: str, *, required: bool) -> Schema:

@@ -111,13 +111,10 @@ def test_no_call_runs_twice_or_past_its_limit_while_the_service_is_killed(policy
 def test_schemathesis_finds_nothing_that_the_description_does_not_say(policy, tmp_path):
     with ServiceProcess(policy, "--log", tmp_path / "log.db") as service:
         token = new_token({"log": tmp_path / "log.db"})
-        # A long poll would take its whole time. JSON Schema can't say which characters are visible.
-        (tmp_path / "schemathesis.toml").write_text(
-            '[parameters]\n"query.wait" = 0\n'
-            '[checks.positive_data_acceptance]\nexpected-statuses = ["2xx", 400, 403]\n'
-        )
+        # A long poll would take its whole time.
+        (tmp_path / "schemathesis.toml").write_text('[parameters]\n"query.wait" = 0\n')
         run = [require("schemathesis"), "run", f"{service.url}/openapi.json", "--checks=all"]
-        options = ["--max-examples=15", "--generation-deterministic", "--phases=coverage,fuzzing"]
+        options = ["--max-examples=40", "--generation-deterministic", "--phases=coverage,fuzzing"]
         done = subprocess.run(
             [*run, *options, "--header", f"Authorization: Bearer {token}"],
             cwd=tmp_path,
