@@ -11,7 +11,7 @@ from normstream.schemas.event import Event
 
 Schema = dict[str, Any]
 # Few validators know Unicode's classes, so the schemas leave invisible characters to the engine.
-_PORTABLE_NAME = r"^[^\x00-\x1f\x7f-\x9f]+$"
+PORTABLE_NAME = r"^[^\x00-\x1f\x7f-\x9f]+$"
 
 
 class Described(NamedTuple):
@@ -43,7 +43,7 @@ class _Portable(GenerateJsonSchema):
     def str_schema(self, schema: Any) -> Schema:
         described = super().str_schema(schema)
         if "\\p{" in described.get("pattern", ""):
-            described["pattern"] = _PORTABLE_NAME
+            described["pattern"] = PORTABLE_NAME
         return described
 
     def union_schema(self, schema: Any) -> Schema:

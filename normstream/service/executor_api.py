@@ -4,7 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Raw
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from normstream.schemas.decision import Decision, DecisionRecord
 from normstream.schemas.event import Event, Name, replace_unchecked
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from normstream.service.session import Session
 
 POLL_SECONDS = 25  # shorter than the timeouts of common proxies
-_Number = Annotated[int, Field(ge=0, lt=1 << 62, strict=True)]
+# In JSON, 7.0 is an integer too.
+_WHOLE = BeforeValidator(lambda n: int(n) if type(n) is float and n.is_integer() else n)
+_Number = Annotated[int, Field(ge=0, lt=1 << 62, strict=True), _WHOLE]
 
 
 class Poll(Body):

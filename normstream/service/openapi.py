@@ -7,8 +7,7 @@ from pydantic import BaseModel, Field
 
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event
-from normstream.schemas.json_schemas import _PORTABLE_NAME as PORTABLE_NAME
-from normstream.schemas.json_schemas import Schema, schemas_of
+from normstream.schemas.json_schemas import PORTABLE_NAME, Schema, schemas_of
 from normstream.schemas.records import Status, Waiting
 from normstream.service import bodies, executor_api
 from normstream.service.endpoints import DEFAULT_WAIT_SECONDS, ENDPOINTS, JSON_LINES
@@ -186,7 +185,7 @@ def describe_service() -> Schema:
 
 def _state_more_exactly(shared: Schema) -> None:
     """The wire's schemas leave some checks to the engine, whose block is a 400 here."""
-    shared["Event"]["properties"]["error"]["anyOf"].append({"type": "boolean"})
+    shared["Event"]["properties"]["error"]["anyOf"].append({"enum": [True, False, 0]})
     unvisited: list[Any] = [shared]
     while unvisited:
         if isinstance(node := unvisited.pop(), dict):
