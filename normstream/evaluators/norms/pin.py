@@ -57,6 +57,8 @@ class Pin(Tally[TallySettings]):
     def test(self, demand: Demand, now: float, bucket: State) -> Violation | None:
         if not bucket or demand["digest"] in bucket["accepted"]:
             return None
+        if demand["fields"] == {"instructions": ""}:  # to stop giving instructions harms nobody
+            return None
         changes = list(_changes(bucket["fields"], demand["fields"]))
         shown = quotable("; ".join(changes), _SHOWN)
         is_whole = "" not in demand["fields"] and shown and "..." not in shown

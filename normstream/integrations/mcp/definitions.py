@@ -12,11 +12,11 @@ from typing import Any
 
 from normstream.client.errors import UNDECIDED, Blocked, Held, redacted
 from normstream.client.requester import awaiting
-from normstream.integrations.mcp.content import check_response
+from normstream.integrations.mcp.content import check_response, refusal
 from normstream.integrations.mcp.headers import own_version
 from normstream.integrations.mcp.messages import METHOD_NOT_FOUND, Message, NotRun, part, write
 from normstream.integrations.mcp.session import Session
-from normstream.schemas.decision import STOPPING, Decision
+from normstream.schemas.decision import FORBIDDEN, HALTED, STOPPING, Decision
 from normstream.schemas.definitions import INSTRUCTIONS, TOOLS
 from normstream.schemas.json_values import digest
 from normstream.streams.host import Request
@@ -25,6 +25,7 @@ HANDSHAKES = ("initialize", "server/discover")
 LIST_CHANGED = "notifications/tools/list_changed"
 _AT_ONCE = 16  # well below the events that one conversation may have waiting
 _LIST_SECONDS, _MAX_PAGES = 30.0, 1000
+_CIRCUMSTANCES = (UNDECIDED, HALTED, FORBIDDEN)  # refusals that say nothing about a definition
 _PROTOCOL = {"tools", "nextCursor", "ttlMs", "cacheScope", "resultType", "_meta"}
 
 
@@ -78,9 +79,12 @@ class Definitions:
         if request["method"] == "initialize" and isinstance(offered.get("tools"), dict):
             # The list changes when a person accepts a definition.
             result["capabilities"] = offered | {"tools": offered["tools"] | {"listChanged": True}}
-        if (instructions := result.pop("instructions", None)) is not None:
-            with suppress(Blocked):
-                result["instructions"] = await self._check(INSTRUCTIONS, instructions)
+        instructions = result.pop("instructions", None)
+        with suppress(Blocked):
+            # Their absence is pinned too, or any that came later would pass as the first.
+            shown = await self._check(INSTRUCTIONS, "" if instructions is None else instructions)
+            if instructions is not None:
+                result["instructions"] = shown
         return response | {"result": result}
 
     async def check_listing(self, request: Message, response: Message) -> Message:
@@ -94,10 +98,10 @@ class Definitions:
                 return response
         tools = _tools_in(result)
         self._note(catalog, tools)
-        checked: list[Message | None] = []
-        async with self._checking:
-            for start in range(0, len(tools), _AT_ONCE):
-                checked += await asyncio.gather(*map(self._shown, tools[start : start + _AT_ONCE]))
+        try:
+            checked = await self._all_shown(tools)
+        except Blocked as blocked:
+            return refusal(self._session, blocked)
         withheld = {tool["name"] for tool, shown in zip(tools, checked, strict=True) if not shown}
         # Another listing may have replaced a definition in the meantime.
         current = {tool["name"] for tool in tools if self._latest[tool["name"]][-1] is tool}
@@ -183,13 +187,32 @@ class Definitions:
         self._latest |= by_name
         catalog.listed |= by_name.keys()
 
-    async def _shown(self, tool: Message) -> Message | None:
-        with suppress(Blocked):
+    async def _all_shown(self, tools: list[Message]) -> list[Message | None]:
+        """Raises Blocked in an outage or a halt, since a client would keep an empty list."""
+        checked: list[Message | None] = []
+        async with self._checking:
+            for start in range(0, len(tools), _AT_ONCE):
+                for each in await asyncio.gather(
+                    *map(self._shown, tools[start : start + _AT_ONCE])
+                ):
+                    if (
+                        isinstance(each, Blocked)
+                        and each.decision.findings[0].rule in _CIRCUMSTANCES
+                    ):
+                        raise Blocked(_first_finding(each.decision))
+                    checked.append(None if isinstance(each, Blocked) else each)
+        return checked
+
+    async def _shown(self, tool: Message) -> Message | Blocked | None:
+        cause = None
+        try:
             shown = _tools_in(part(await self._check(TOOLS, {"tools": [tool]})))
             if [each["name"] for each in shown] == [tool["name"]]:  # or it couldn't be called
                 return shown[0]
+        except Blocked as blocked:
+            cause = blocked
         self._catalog.passed.discard(tool["name"])
-        return None
+        return cause
 
     async def _check(self, source: str, content: Any) -> Any:
         """The content as it may be shown. Raises Blocked, and waits for no person."""
@@ -249,6 +272,10 @@ def _tools_in(result: Message) -> list[Message]:
     return [tool for tool in listed if isinstance(part(tool).get("name"), str)]
 
 
+def _first_finding(decision: Decision) -> Decision:
+    return decision.model_copy(update={"findings": decision.findings[:1]})
+
+
 def _key(content: Any) -> str:
     return digest(write(content))
 
@@ -262,7 +289,7 @@ def _why_not(blocked: Blocked) -> str:
             f"it (waiting for approval {decision.approval}). Call it again to go on waiting."
         )
     causes = (
-        redacted(each.reason) if each.rule in ("approval", UNDECIDED) else f"'{each.rule}'"
+        redacted(each.reason) if each.rule in ("approval", *_CIRCUMSTANCES) else f"'{each.rule}'"
         for each in decision.findings
         if each.action in STOPPING and not each.observed
     )

@@ -71,6 +71,10 @@ class Proxy:
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._open
+
     async def from_client(self, line: bytes) -> None:
         try:
             value = read_strictly(line)

@@ -20,6 +20,7 @@ from normstream.integrations.mcp.messages import (
 from normstream.integrations.mcp.proxy import Proxy
 from normstream.integrations.mcp.session import Caller
 from normstream.integrations.mcp.upstream import Server
+from normstream.streams.embedded.group_commit import flush_in_place
 
 _DRAIN_SECONDS = 10.0
 
@@ -35,6 +36,7 @@ async def serve(caller: Caller, server: Server) -> bool:
     # What a library prints must not reach the client.
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    _widen(output.fileno())
 
     def tell_client(message: Any) -> None:
         try:
@@ -48,6 +50,7 @@ async def serve(caller: Caller, server: Server) -> bool:
             if line is None:
                 tell_client(error_reply(None, PARSE_ERROR, TOO_LONG))
             elif not line.isspace():
+                flush_in_place.set(proxy.is_idle)
                 await proxy.from_client(line)
         with suppress(TimeoutError):
             await asyncio.wait_for(proxy.drain(), _DRAIN_SECONDS)
@@ -88,6 +91,15 @@ async def _open_input() -> asyncio.StreamReader:
 
     threading.Thread(target=copy, daemon=True).start()
     return reader
+
+
+def _widen(pipe: int) -> None:
+    """A result that fits in the pipe is written at once, and not in turns with its reader."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # it is not a pipe
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def _can_watch_input() -> bool:

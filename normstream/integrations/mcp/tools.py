@@ -159,7 +159,8 @@ class GatedTools:
 
     async def _check_result(self, call: GuardedCall, response: Message, params: Message) -> Message:
         content, error = outcome_of(response)
-        content = readable(content)
+        if type(content) is not str:
+            content = readable(content)
         try:
             try:
                 await call.report(awaiting, content, error, maskable=True)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from weakref import finalize
 
@@ -18,6 +19,8 @@ _GATHER_SECONDS = 0.001
 _TURN_SECONDS = 1.0  # the longest that a stalled process can delay the others
 _POLL_SECONDS = 0.001
 _COUNTER_BYTES = 8
+# Set by a caller that has nothing else to do, for whom the flushing thread is only a detour.
+flush_in_place: ContextVar[bool] = ContextVar("normstream_flush_in_place", default=False)
 
 
 class Flusher:
@@ -42,7 +45,10 @@ class Flusher:
         self.failure: OSError | None = None
 
     def after_flush(self, waiter: Waiter) -> None:
-        """Calls it, from another thread, once all that is committed now is on disk."""
+        """Calls it, usually from another thread, once all that is committed now is on disk."""
+        if flush_in_place.get() and self._thread is None:
+            self._flush([waiter])
+            return
         with self._changed:
             if self._thread is None:
                 thread = threading.Thread(target=self._serve, name="normstream-flush", daemon=True)

@@ -216,6 +216,19 @@ async def test_instructions_are_checked_and_pinned(catalog):
     assert (await catalog.connect()).greeting["instructions"] == "Be long."
 
 
+async def test_instructions_that_appear_later_are_held(catalog):
+    catalog.says(instructions=None)
+    await catalog.connect()
+    catalog.says(instructions="Be long.")
+    assert "instructions" not in (await catalog.connect()).greeting
+
+
+async def test_in_an_outage_the_listing_fails_and_is_not_empty(catalog):
+    with AsyncGate(**catalog.host.where) as gate:
+        client = await catalog.connect(gate=gate)
+    assert "undecided" in (await client.ask("tools/list"))["error"]["message"]
+
+
 async def test_observing_withholds_nothing_and_accepts_nothing(changed):
     with AsyncGate(**changed.host.where, mode="observe") as gate:
         client = await changed.connect(gate=gate)
