@@ -11,6 +11,7 @@ from tests.support.cluster import Workers
 from tests.support.console import PHONE, Console
 from tests.support.processes import free_port
 from tests.support.proxy import tls_proxy
+from tests.support.topics import eventually
 
 pytestmark = pytest.mark.programs
 PATH = "/ops/normstream"
@@ -79,3 +80,16 @@ def test_on_several_partitions_and_then_with_no_worker(cluster, visit):
     workers.start()
     expect(page.locator(".timer")).to_have_text("Denied by ann")
     expect(page.get_by_text("is not confirmed")).to_have_count(0)
+
+
+def test_a_list_goes_on_in_another_replica(site):
+    calls = [site.call("read", {"page": number}).event for number in range(3)]
+    about = {"conversation": site.conversation}
+
+    def listed(console, **more):
+        return console.get("decisions", **about, **more)["decisions"]
+
+    newest = eventually(lambda: len(found := listed(site.console)) == 3 and found[0])
+    with Console(site.where) as other:
+        rest = eventually(lambda: listed(other, before=newest["place"]))
+    assert [step["event"] for step in rest] == [calls[1], calls[0]]
