@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
+from unicodedata import normalize
 
 from normstream.evaluators.named_list import not_loaded
 from normstream.evaluators.rules.fields import Unknown, describe_type
@@ -43,7 +44,13 @@ def compile_membership(
                     "text and whole numbers"
                 )
             value = str(int(value))
-        return ((form(value) if form else value) in entries.index(build)) is not negated
+        index = entries.index(build)
+        found = (form(value) if form else value) in index
+        if not found and not lets_through:
+            # Entries are stored trimmed and composed, and a deny-list must stop them as written.
+            stored = normalize("NFC", value.strip())
+            found = (form(stored) if form else stored) in index
+        return found is not negated
 
     return test
 

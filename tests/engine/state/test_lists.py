@@ -293,3 +293,11 @@ def test_a_hook_learns_which_name_of_a_tool_is_listed(tmp_path):
     with Gate(with_payees(tmp_path, "crm.drop", policy=by_tool), log=None) as gate:
         (status,) = gate._host.statuses(Probe(tool_names=["crm.drop", "crm__drop"]))
     assert status.tool_names == ["crm.drop"]
+
+
+@pytest.mark.parametrize("written", ["Zoe\u0308", "acme "])
+def test_a_deny_list_stops_a_value_as_its_file_spells_it(tmp_path, written):
+    policy = with_payees(tmp_path, written, policy=POLICY.replace("not_in", "in"))
+    with Scenario(policy) as scenario:
+        assert not scenario.call("a", "pay", {"to": written}).allowed
+        assert scenario.call("a", "pay", {"to": "Zoe"}).allowed
