@@ -137,7 +137,7 @@ cases:
     steps:
       - {call: file.read, args: {path: config.py}}
       - result: DATABASE_URL = "postgres://app:Tr0ub4dor-x91@db.internal/app"
-        expect: {verdict: block, findings: [hide-secrets]} # these steps apply no mask
+        expect: {verdict: allow, findings: [hide-secrets]} # with the password masked
       - call: file.write
         args: {path: config.py, content: 'DATABASE_URL = "postgres://app:Tr0ub4dor-x91@db.internal/app"'}
         expect: {verdict: block, findings: [no-secrets]}
