@@ -123,6 +123,8 @@ def _parse_entry(key: str, value: object, at: Location, parser: str | None) -> N
         raise _mistake(at, f"put '{key}' directly inside '{parser}', beside the tests")
     if parser and key in PARSERS[parser].tests:
         operand = (key == "domain" and ListName.of(value)) or _parse_texts(key, value, at)
+        for text in operand if isinstance(operand, list) else ():
+            _check_can_match(parser, key, text, at)
         return Comparison(Path("it", PART, (parser,)), ((key, operand),))
     try:
         path = parse_part(str(key), parser) if parser else parse_path(str(key))
@@ -194,7 +196,7 @@ def _parse_parser_test(parser: str, spec: object, at: Location) -> Node:
     return replace(group, settings=tuple(settings))
 
 
-def _literals(comparison: Comparison) -> Iterator[tuple[str, Any]]:
+def literals(comparison: Comparison) -> Iterator[tuple[str, Any]]:
     """Each value that the field itself is compared with, and the name of the test."""
     for name, operand in comparison.tests:
         if name in OPERATORS and isinstance(operand, list | str | int | float):
@@ -205,13 +207,22 @@ def _check_part(comparison: Comparison, parser: str, at: Location) -> None:
     """A test that can never hold would silently switch its rule off."""
     part, known = str(comparison.path.keys[1]), PARSERS[parser]
     values = known.values.get(part)
-    for _, value in _literals(comparison):
+    for test, value in literals(comparison):
         if isinstance(values, tuple) and value not in values:
             raise _mistake(at, f"unknown {part} {value!r}; {suggest(value, values)}")
         if isinstance(values, type) and type(value) is not values:
             raise _mistake(at, f"'{part}' is a {TYPE_NAMES[values]}, and {value!r} is not")
         if part in known.lower_case and not (value.isascii() and value == value.lower()):
             raise _mistake(at, f"'{part}' is read as lower-case ASCII, and {value!r} is not that")
+        is_element = comparison.path.keys[-1] in known.lists and test.endswith("contains")
+        is_start = (part, test) == ("path", "starts_with")
+        if type(value) is str and (test in ("eq", "ne", "in", "not_in") or is_element or is_start):
+            _check_can_match(parser, part, value, at)
+
+
+def _check_can_match(parser: str, name: str, value: str, at: Location) -> None:
+    if (mistake := PARSERS[parser].mistakes.get(name)) and re.search(mistake[0], value):
+        raise _mistake(at, f"'{name}' would never match {value!r}; {mistake[1]}")
 
 
 def _parse_time(spec: object, at: Location) -> Node:
@@ -234,7 +245,7 @@ def _parse_time_part(zone: str, name: str, spec: object, at: Location) -> Compar
     if any(test not in usable for test, _ in comparison.tests):
         raise _mistake(at, f"'{name}' takes a value, a list, or the tests {', '.join(usable)}")
     bounds = {}
-    for test, value in _literals(comparison):
+    for test, value in literals(comparison):
         if not part.accepts(value):
             raise _mistake(at, f"{value!r} is not a value of '{name}'; write {part.example}")
         bounds[test[:2]] = value

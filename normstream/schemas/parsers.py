@@ -17,6 +17,8 @@ class Parser(NamedTuple):
     lower_case: tuple[str, ...] = ()  # the parts that never have a capital letter
     # Keys that say how to read the text: the choices of each, or None for a list of names.
     settings: Mapping[str, tuple[str, ...] | None] = {}
+    # For a part or a test: an expression that finds a value which can never match, and the cure.
+    mistakes: Mapping[str, tuple[str, str]] = {}
 
 
 _SQL_KINDS = (
@@ -37,6 +39,14 @@ PARSERS = {
             *("reads", "writes", "deletes", "urls", "queries"),
         ),
         values=dict.fromkeys(("program", "subcommand", "text", "input", "code"), str),
+        mistakes={
+            "program": (
+                r"^(/usr(/local)?|/opt/homebrew)?/s?bin/[^/]+$|^[^/]*\s|[*?]",
+                "write the name alone, as in {program: git, subcommand: push}",
+            ),
+            "subcommand": (r"\s", "it is one word; test the next ones in operands"),
+            "flags": (r"^[^-]|[=\s]", "write a flag with its dashes and no value, as in --force"),
+        },
     ),
     "path": Parser(
         "paths",
@@ -46,6 +56,14 @@ PARSERS = {
         needs_place=True,
         values={"full": str, "name": str, "extension": str, "absolute": bool},
         lower_case=("extension",),
+        mistakes={
+            "extension": (r"[.*]", "write what follows the last dot, as in pem"),
+            "inside": (r"\*", "it takes no wildcards; use glob, with /** at the end"),
+            "glob": (
+                r"\{[^{}]*,[^{}]*\}|[^/]/$",
+                "write alternatives as a list, and a folder as **/keys/**",
+            ),
+        },
     ),
     "url": Parser(
         "urls",
@@ -55,6 +73,14 @@ PARSERS = {
         values={"scheme": str, "host": str, "port": int, "path": str, "private": bool},
         shown_for={"domain": "host", "network": "host"},
         lower_case=("scheme", "host"),
+        mistakes={
+            "scheme": (r"[:/]", "write it without ://, as in https"),
+            "host": (
+                r"[*/@[]|.\.$|^[^:]*:[^:]*$",
+                "write a name or an address alone, or use domain to cover subdomains",
+            ),
+            "path": (r"^[^/]", "a path starts with /"),
+        },
     ),
     "sql": Parser(
         "sql",

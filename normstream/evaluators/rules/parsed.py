@@ -1,5 +1,6 @@
 """Tests on parsed fields: they read text through a parser, and test each thing that it finds."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib import import_module
@@ -7,13 +8,14 @@ from typing import Any
 
 from normstream.evaluators.rules.fields import ITEM, describe_type, reader
 from normstream.evaluators.step import Step
-from normstream.schemas.conditions import Group, Node
+from normstream.schemas.conditions import AFFIXES, Group, Node, comparisons_in, literals
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import Path
 from normstream.text.parsers import NOWHERE, Parts, PartTestFactory, Place
 from normstream.text.unknown import Unknown
 
 _PARSED = "#parsed"  # in a step's memo: what each parser made of each text
+_BUNDLE = re.compile(r"-[A-Za-z]{2,}")
 _Test = Callable[[Step], bool | Unknown]
 _Settings = tuple[tuple[str, Any], ...]
 
@@ -55,6 +57,9 @@ def compile_parsed(
     nodes = _alternatives(condition)
     all_tests = [(compile_part(node), None if every else _searched(node)) for node in nodes]
     choices = [(each, _required(node, key)) for each, node in zip(all_tests, nodes, strict=True)]
+    if name == "shell":
+        for node in nodes:
+            _check_flags(node, _required(node, key) or [])
     general = [choice for choice, values in choices if values is None]
     by_value: dict[str, list[tuple[_Test, str | None]]] = {}
     for choice, values in choices:
@@ -87,6 +92,18 @@ def compile_parsed(
         return result
 
     return test
+
+
+def _check_flags(node: Node, programs: list[str]) -> None:
+    """`rm -rf` has the flags -r and -f, so a rule that looks for -rf would never apply."""
+    for comparison in comparisons_in(node) if programs else ():
+        if comparison.path.keys[:2] != ("shell", "flags"):
+            continue
+        for test, flag in literals(comparison):
+            is_bundle = type(flag) is str and test not in AFFIXES and _BUNDLE.fullmatch(flag)
+            if is_bundle and all(map(_module("shell").splits_flags, programs)):
+                letters = " and ".join(f"-{letter}" for letter in flag[1:])
+                raise ValueError(f"{programs[0]} reads {flag} as {letters}; test each by itself")
 
 
 def _alternatives(node: Node) -> tuple[Node, ...]:

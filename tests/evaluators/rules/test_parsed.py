@@ -5,6 +5,7 @@ import jsonschema
 import pytest
 import yaml
 
+from normstream import PolicyError
 from normstream.evaluators.policy_schema import policy_schema
 from normstream.testing import Scenario
 from normstream.text.parsers import shell
@@ -156,3 +157,41 @@ def test_the_documented_force_push_rule():
     for forced in ("git push -f", "git push origin +main", "sudo git -C app push --force"):
         assert not allows(spec, forced)
     assert allows(spec, 'git push origin main; git commit -m "never git push --force"')
+
+
+@pytest.mark.parametrize(
+    ("test", "cure"),
+    [
+        ({"shell": {"program": "/bin/rm"}}, "the name alone"),
+        ({"shell": {"program": {"in": ["ls", "git push"]}}}, "the name alone"),
+        ({"shell": {"subcommand": "stash drop"}}, "one word"),
+        ({"shell": {"flags": {"contains": "force"}}}, "with its dashes"),
+        ({"shell": {"flags[*]": "--mode=777"}}, "no value"),
+        ({"shell": {"program": "rm", "flags": {"contains": "-rf"}}}, "-rf as -r and -f"),
+        ({"path": {"extension": ".pem"}}, "the last dot"),
+        ({"path": {"glob": "*.{pem,key}"}}, "as a list"),
+        ({"path": {"glob": ["*.pem", "secrets/"]}}, "a folder as"),
+        ({"path": {"inside": "/home/*/.ssh"}}, "use glob"),
+        ({"url": {"scheme": "http://"}}, "without ://"),
+        ({"url": {"host": "*.example.com"}}, "use domain"),
+        ({"url": {"host": "example.com:8080"}}, "address alone"),
+        ({"url": {"path": {"starts_with": "admin"}}}, "starts with /"),
+    ],
+)
+def test_a_value_that_could_never_match_is_refused(test, cure):
+    rule = {"name": "r", "when": {"args.a": test}, "then": "block"}
+    with pytest.raises(PolicyError, match=cure):
+        Scenario({"default": "allow", "rules": [rule]})
+
+
+@pytest.mark.parametrize(
+    ("condition", "command"),
+    [
+        ({"program": "find", "flags": {"contains": "-delete"}}, "find . -delete"),
+        ({"program": "mytool", "flags[*]": "-wipe"}, "mytool -wipe"),
+        ({"program": "/opt/app/bin/wipe"}, "/opt/app/bin/wipe"),
+        ({"flags[*]": {"contains": "force"}}, "git push -f"),
+    ],
+)
+def test_look_alikes_of_those_values_do_match(condition, command):
+    assert not allows(policy("block", condition), command)
