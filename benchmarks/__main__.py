@@ -20,6 +20,7 @@ NAMES = (
     "scaling",
     "entailment",
     "features",
+    "large_texts",
     "arguments",
     "policy_loading",
     "lists",

@@ -62,17 +62,22 @@ def broker():
         yield address
 
 
+def release_environment(folder):
+    """Unpacks the last release from this repository's history. Returns what makes Python run it."""
+    packed = Path(folder, "source.tar")
+    archive = ["git", "archive", "-o", packed, RELEASE_COMMIT, "normstream"]
+    subprocess.run(archive, cwd=ROOT, check=True)
+    shutil.unpack_archive(packed, folder)
+    # The second keeps the current directory, which has today's source, off the path.
+    return {"PYTHONPATH": folder, "PYTHONSAFEPATH": "1"}
+
+
 @contextmanager
 def workers(kafka, policy, *, release=False, **options):
-    """With `release`, they run the last release's source, from this repository's history."""
+    """With `release`, they run the last release's source."""
     with tempfile.TemporaryDirectory() as folder:
         if release:
-            packed = Path(folder, "source.tar")
-            archive = ["git", "archive", "-o", packed, RELEASE_COMMIT, "normstream"]
-            subprocess.run(archive, cwd=ROOT, check=True)
-            shutil.unpack_archive(packed, folder)
-            # The second keeps the current directory, which has today's source, off the path.
-            options["env"] = {"PYTHONPATH": folder, "PYTHONSAFEPATH": "1"}
+            options["env"] = release_environment(folder)
         (path := Path(folder, "policy.json")).write_text(json.dumps(policy))
         options = {"partitions": PARTITIONS, "session": 6} | options
         with Workers(kafka, f"bench-{uuid.uuid4().hex[:12]}", path, **options) as started:

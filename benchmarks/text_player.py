@@ -1,0 +1,55 @@
+"""The timed half of `large_texts`. It imports only normstream, so that any release can run it.
+
+Each line of stdin is a policy, the events of a turn and some texts. The answer is CPU seconds.
+"""
+
+import json
+import sys
+from functools import cache
+from importlib.resources import files
+from itertools import count
+from time import process_time
+
+from normstream import Event, Gate
+
+_numbers = count()
+
+
+@cache
+def gate_for(written):
+    """The policy is a mapping, or the name of one of the release's own starters."""
+    policy = json.loads(written)
+    if isinstance(policy, str):
+        policy = str(files("normstream") / f"policy/starters/{policy}.yaml")
+    return Gate(policy, log=None)
+
+
+def play(gate, events, text):
+    """One conversation. Each event has a text of its own, as real ones do."""
+    who, decisions = {"conversation": f"c{next(_numbers)}", "agent": "support"}, []
+    call = None
+    for kind, tool, args, argument in events:
+        own = f"{text}\n{next(_numbers)}"
+        if kind == "tool_call":
+            args = args | {argument: own} if argument else args
+            event = call = Event(kind=kind, tool=tool, args=args, **who)
+        elif kind == "tool_result":
+            event = Event(kind=kind, reply_to=call.id, content=own, **who)
+        else:
+            event = Event(kind=kind, to="billing", content=own, **who)
+        decisions.append(gate.check(event))
+    return decisions
+
+
+def main():
+    for line in sys.stdin:
+        policy, events, texts = json.loads(line)
+        gate = gate_for(json.dumps(policy))
+        started = process_time()
+        for text in texts:
+            play(gate, events, text)
+        print(process_time() - started, flush=True)
+
+
+if __name__ == "__main__":
+    main()
