@@ -28,7 +28,7 @@ class Pin(Tally[TallySettings]):
     kinds = ("tool_result",)
 
     def __init__(self, settings: Any, policy: Policy) -> None:
-        given = dict(settings) | {"per": ["tool"], "window": None}
+        given: dict[str, Any] = dict(settings) | {"per": ["tool"], "window": None}
         given["kind"] = given["kind"] or list(self.kinds)  # a condition alone would select calls
         super().__init__(TallySettings.model_construct(**given), policy)
         self.slot = PIN_SLOT
@@ -96,7 +96,8 @@ def _fields(value: Any, path: str) -> Iterator[tuple[str, str]]:
 
 def _shortened(fields: dict[str, str]) -> dict[str, str]:
     """As many as fit. An empty path marks that some are left out."""
-    kept, room = {}, _TEXT_KEPT
+    kept: dict[str, str] = {}
+    room = _TEXT_KEPT
     for path, text in fields.items():
         if (room := room - len(path) - len(text)) < 0:
             return kept | {"": ""}

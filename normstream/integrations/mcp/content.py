@@ -27,7 +27,7 @@ async def check_response(session: Session, request: Message, response: Message) 
     """The response, its masked form, or an error in its place."""
     method, params, result = request["method"], part(request, "params"), response.get("result")
     readable = response | {"result": _as_tool_result(result)} if part(result) else response
-    named = {key: params[key] for key in ("uri", "name", "arguments") if key in params}
+    named: Message = {key: params[key] for key in ("uri", "name", "arguments") if key in params}
     try:
         decision = await _decide(session, method, *outcome_of(readable), named, params)
         if decision.masked:

@@ -19,6 +19,7 @@ from tests.integrations.mcp.test_with_the_sdk import Progress, choose_colour, na
 from tests.support.processes import free_port, start_normstream
 from tests.support.service import new_token, service_on_thread
 
+pytestmark = pytest.mark.programs  # each session starts a server
 HERE = Path(__file__).parent
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t"}}
 
@@ -107,3 +108,13 @@ async def test_a_session_is_its_holders_alone_and_ends_with_the_token(proxy):
                 await store.revoke(store.tokens[hash_of(token)].id, "ann")
             await stream.aread()
     assert (await post(proxy.url, bearer(token) | session, "ping")).status_code == 401
+
+
+@pytest.mark.parametrize("proxy", ["log"], indirect=True)
+async def test_a_token_speaks_only_for_its_agents_and_need_not_report(proxy):
+    token = bearer(proxy.token("flo", agents=["support"], reports=[]))
+    refused = await post(proxy.url, token | {"Normstream-Agent": "billing"})
+    assert (refused.status_code, "may not speak as 'billing'" in refused.text) == (403, True)
+    async with connected(proxy.url, token) as client:
+        assert (await client.call_tool("read_record", {"text": "a"})).content[0].text == "a"
+        assert "support calling wipe" in (await client.call_tool("wipe")).content[0].text
