@@ -71,7 +71,9 @@ class Service:
         return await self._authenticator.authenticate(_token_of(exchange))
 
     async def _route_later(self, exchange: Exchange) -> None:
-        self._route(exchange, await self.authenticate(exchange))
+        holder = await self.authenticate(exchange)
+        if not exchange.has_ended:  # or nothing would give its share of the quota back
+            self._route(exchange, holder)
 
     def _route(self, exchange: Exchange, holder: Holder) -> None:
         try:

@@ -11,6 +11,7 @@ from normstream.streams.host import Host, Request, Submission
 
 Reply = Response | Request | NormstreamError
 Receiver = Callable[[Reply], None]
+_GATHER_SECONDS = 0.001
 _MAX_BATCH = 256  # so that other processes get their turns at the log
 
 logger = logging.getLogger("normstream")
@@ -25,13 +26,18 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._batch: list[Submission] = []
         self._receivers: list[Receiver] = []
+        self._flushes = 0  # under way
 
     def submit(self, submission: Submission, receiver: Receiver) -> None:
         """Appends records in the order of these calls. `receiver` must not raise."""
         if self._embedded is None:
             return self._send_alone(submission, receiver)
         if not self._batch:
-            self._loop.call_soon(self._append, self._embedded)
+            # While the disk is busy, a new call would wait for it anyway, so let more gather.
+            if self._flushes:
+                self._loop.call_later(_GATHER_SECONDS, self._append, self._embedded)
+            else:
+                self._loop.call_soon(self._append, self._embedded)
         self._batch.append(submission)
         return self._receivers.append(receiver)
 
@@ -61,11 +67,13 @@ class Batcher:
             def flushed(error: Unavailable | None) -> None:
                 self._loop.call_soon_threadsafe(self._release, unflushed, error)
 
+            self._flushes += 1
             host.after_flush(flushed)
 
     def _release(
         self, waiting: list[tuple[Unflushed, Receiver]], error: Unavailable | None
     ) -> None:
+        self._flushes -= 1
         for (decision, caller), receiver in waiting:
             if error is not None:  # the call won't run, so give its charge back
                 cancel = Cancel(

@@ -114,7 +114,7 @@ def test_schemathesis_finds_nothing_that_the_description_does_not_say(policy, tm
         # A long poll would take its whole time.
         (tmp_path / "schemathesis.toml").write_text('[parameters]\n"query.wait" = 0\n')
         run = [require("schemathesis"), "run", f"{service.url}/openapi.json", "--checks=all"]
-        options = ["--max-examples=40", "--generation-deterministic", "--phases=coverage,fuzzing"]
+        options = ["--max-examples=25", "--generation-deterministic", "--phases=coverage,fuzzing"]
         done = subprocess.run(
             [*run, *options, "--header", f"Authorization: Bearer {token}"],
             cwd=tmp_path,

@@ -200,7 +200,8 @@ class RequestReplyClient:
                 self._queued_bytes -= len(data) + len(authorization)
 
     def _next_batch(self) -> tuple[list[bytes], str]:
-        batch, size, first = [], 0, self._posts[0][1]
+        batch: list[bytes] = []
+        size, first = 0, self._posts[0][1]
         for data, authorization in self._posts:
             if authorization != first or len(batch) == _BATCH_RECORDS or size > _BATCH_BYTES:
                 break
