@@ -25,12 +25,15 @@ test-programs: ## Run the tests that need Claude Code's CLI, CrewAI or a cluster
 	$(PYTEST) -m "programs $(AND_AT_HAND)" $(ARGS)
 
 lint: env ## Check style, types and the direction of imports
+	@$(PYTHON) -m scripts.tools node typescript
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	PATH="$(CURDIR)/.cache/nodejs/bin:$$PATH" npm run --prefix clients/typescript lint
 
 bench: env env-crewai tools models ## Run the benchmarks; ARGS go to them
+	@$(PYTHON) -m scripts.tools node typescript
 	$(BIN)/python -m benchmarks $(ARGS)
 
 drill: env tools ## Run a deployment under faults, and check the guarantees; ARGS go to the drill

@@ -17,6 +17,7 @@ NAMES = (
     "worker",
     "round_trip",
     "service",
+    "typescript",
     "scaling",
     "entailment",
     "features",

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from tests.support.tools import CACHE, find
 
-NPM = Path(__file__).parent.parent / "tests/support/npm"
+ROOT = Path(__file__).parent.parent
+NPM = ROOT / "tests/support/npm"
 
 
 class Tool(NamedTuple):
@@ -20,6 +21,7 @@ class Tool(NamedTuple):
     conda: str | None = None
     unpack: tuple[str, ...] = ()  # Debian packages that may hold it, and would start a server
     npm: str | None = None  # a folder of NPM, with a lock file; several tools may share one
+    package: str | None = None  # an npm package of ours, whose dependencies are installed in place
     pip: str | None = None  # installed in an environment of its own
 
 
@@ -36,7 +38,8 @@ TOOLS = {
 }
 # Only `make test-programs` needs these.
 LARGE_TOOLS = {
-    "node": Tool("Node.js 20 or later", conda="nodejs=22"),
+    "node": Tool("Node.js 22 or later", conda="nodejs=22"),
+    "typescript": Tool("The TypeScript client's tools", package="clients/typescript"),
     "oidc-provider": Tool("An OpenID Connect provider", npm="oidc-provider"),
     "schemathesis": Tool("Schemathesis", pip="schemathesis==4.32.5"),
     "opa": Tool("Open Policy Agent", conda="opa=1.17"),
@@ -51,13 +54,24 @@ LARGE_TOOLS = {
     "promtool": Tool("Prometheus' promtool", unpack=("promtool", "prometheus")),
 }
 _KNOWN = TOOLS | LARGE_TOOLS
-_OLDEST = {"java": ("-version", 17), "node": ("--version", 20)}
+_OLDEST = {"java": ("-version", 17), "node": ("--version", 22)}
+
+
+def _npm_folders(name):
+    """The folder with the tool's lock file and the one to install in, or None."""
+    tool = _KNOWN[name]
+    if tool.package:
+        return ROOT / tool.package, ROOT / tool.package
+    return (NPM / tool.npm, CACHE / tool.npm) if tool.npm else None
 
 
 def is_usable(name):
-    if folder := _KNOWN[name].npm:
-        installed = CACHE / folder / "installed.json"
-        wanted = (NPM / folder / "package-lock.json").read_bytes()
+    if folders := _npm_folders(name):
+        source, place = folders
+        installed = place / "installed.json"
+        wanted = (source / "package-lock.json").read_bytes()
+        if not (place / "node_modules").exists():
+            return False
         return installed.exists() and installed.read_bytes() == wanted
     path = find(name)
     if path is None or name not in _OLDEST:
@@ -112,14 +126,15 @@ def _install_with_conda(names):
 
 
 def _install_with_npm(names):
-    """Into a folder of the cache, whose `bin` then has the packages' commands."""
+    """A folder of the cache gets a `bin` with the packages' commands."""
     if not (node := find("node")) or not (npm := find("npm")):
         return
     path = f"PATH={Path(node).parent}{os.pathsep}{os.environ['PATH']}"
-    for folder in dict.fromkeys(filter(None, (_KNOWN[name].npm for name in names))):
-        place = shutil.copytree(NPM / folder, CACHE / folder, dirs_exist_ok=True)
+    for source, place in dict.fromkeys(filter(None, map(_npm_folders, names))):
+        if place != source:
+            shutil.copytree(source, place, dirs_exist_ok=True)
         if _succeeds("env", path, npm, "ci", "--no-audit", "--no-fund", cwd=place):
-            if not os.path.lexists(place / "bin"):
+            if place != source and not os.path.lexists(place / "bin"):
                 (place / "bin").symlink_to("node_modules/.bin")
             shutil.copy(place / "package-lock.json", place / "installed.json")
 
@@ -139,8 +154,8 @@ def _install_with_pip(names):
 
 def _advice(name):
     tool = _KNOWN[name]
-    if tool.npm:
-        return f"  {tool.title}: `npm ci` must work on a copy of {NPM / tool.npm}"
+    if folders := _npm_folders(name):
+        return f"  {tool.title}: `npm ci` must work on a copy of {folders[0]}"
     debian = tool.debian or " or ".join(tool.unpack)
     sources = [
         f"{source} package {package}"

@@ -10,6 +10,8 @@ from markdown_it import MarkdownIt
 from tests.support.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TYPESCRIPT = ("ts", "typescript")
+_PRINTING = ("sh", "python", *TYPESCRIPT)
 
 
 @dataclass
@@ -44,7 +46,7 @@ def _read(page):
         if token.type not in ("fence", "code_block"):
             continue
         last = blocks[-1] if blocks else None
-        if token.info == "text" and last and last.language in ("sh", "python") and not last.output:
+        if token.info == "text" and last and last.language in _PRINTING and not last.output:
             last.output = token.content
         else:
             blocks.append(Block(page, token.map[0] + 1, token.info, token.content))

@@ -1,10 +1,12 @@
 """Checks a command without running it: its target, extras, module, service or flags exist."""
 
+import json
 import re
 import shlex
 import subprocess
 import sys
 import tomllib
+from fnmatch import fnmatch
 from importlib.util import find_spec
 
 import click
@@ -14,6 +16,7 @@ from benchmarks.__main__ import NAMES
 from normstream.cli import main
 from tests.support.shared import ROOT
 from tests.support.tools import require
+from tests.support.typescript import CLIENT
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
@@ -67,6 +70,17 @@ def _pip(verb, *requirements):
     assert (verb, set(named) - set(project["optional-dependencies"])) == ("install", set())
 
 
+def _npm(verb, *words):
+    package = json.loads((CLIENT / "package.json").read_text())
+    assert verb in ("ci", "pack", "install", "run", "test", "publish")
+    if verb == "run":
+        assert words[0] in package["scripts"]
+    elif verb == "install":
+        assert fnmatch(f"{package['name']}-{package['version']}.tgz", words[0].rpartition("/")[2])
+    else:
+        assert all(ROOT / word == CLIENT for word in words if not word.startswith("-"))
+
+
 def _python(first, *words):
     file = find_spec(words[0]).origin if first == "-m" else first
     source = (ROOT / file).read_text() if file else ""  # a folder has no origin
@@ -90,6 +104,7 @@ CHECKS = {
     "make": _make,
     "pytest": _pytest,
     "pip": _pip,
+    "npm": _npm,
     "python": _python,
     "docker": _docker,
 }

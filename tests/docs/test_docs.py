@@ -11,7 +11,7 @@ import pytest
 
 from normstream import Decision, Event
 from normstream.streams.policy_source import open_policy
-from tests.docs.pages import BLOCKS, PAGES, each_block, policy_of
+from tests.docs.pages import BLOCKS, PAGES, TYPESCRIPT, each_block, policy_of
 from tests.docs.spelling import CHECKS
 from tests.docs.surroundings import SURROUNDINGS, audit
 from tests.support.policy_files import run, write
@@ -19,8 +19,8 @@ from tests.support.shared import ROOT
 
 
 def test_every_block_is_in_a_language_that_is_tested():
-    """test_shell.py runs `sh`. A `text` block is the output of the example before it."""
-    tested = ("sh", "python", "yaml", "json", "sql")
+    """Other files run `sh` and `ts`. A `text` block is the output of the example before it."""
+    tested = ("sh", "python", "yaml", "json", "sql", *TYPESCRIPT)
     # test_architecture.py checks the paths in that page's diagrams.
     examples = [b for b in BLOCKS if (b.page.name, b.language) != ("architecture.md", "diagram")]
     assert [str(block) for block in examples if block.language not in tested] == []

@@ -28,6 +28,7 @@ from tests.support.tools import require
 NOT_RUN = {
     r"docker compose": "the tests have no Docker engine",
     r"pip install|make demo": "they install from a package index",
+    r"^npm ": "tests/typescript packs and installs the client, in a folder of its own",
     r"make test|pytest": "they are these tests",
     r"make (bench|drill)": "they take minutes",
 }
@@ -244,6 +245,8 @@ def test_composes_commands_are_spelled_right(service):
         "normstream audit verfy archive",
         "normstream console --prot 1",
         "make tset",
+        "npm run genrate",
+        "npm pack ./clients/typscript",
         "make bench ARGS=gaet",
         "pip install '.[semantik]'",
         "python -m benchmarks.loop_accuracy --shwo",
