@@ -1,14 +1,20 @@
 import json
+import os
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
 import yaml
 
+from tests.docs.pages import BLOCKS
 from tests.docs.spelling import check_spelling
+from tests.docs.terminal import Terminal
 from tests.support.cluster import KEY
 from tests.support.processes import free_port, start_normstream
 from tests.support.shared import ROOT
+from tests.support.tools import require
 
 pytestmark = pytest.mark.programs
 
@@ -61,6 +67,18 @@ def test_the_api_server_admits_the_chart_and_its_pods(cluster, installed):
     assert set(pods) == {"gate-worker", "gate-service", "gate-archiver", "gate-console"}
     assert all(admits(cluster, spec) for spec in pods.values())
     assert not admits(cluster, pods["gate-worker"] | {"securityContext": {}})
+
+
+def test_the_commands_in_the_docs_install_it(cluster, tmp_path):
+    [block] = (block for block in BLOCKS if block.page.stem == "kubernetes")
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    (tmp_path / "policy.yaml").symlink_to(POLICY)
+    programs = [Path(each).parent for each in (sys.executable, require("helm"), require("kubectl"))]
+    path = os.pathsep.join(map(str, [*programs, os.environ["PATH"]]))
+    with Terminal(tmp_path, os.environ | cluster.env | {"PATH": path}) as terminal:
+        for command in block.commands():
+            terminal.type(command)
+    assert cluster.run("kubectl", "get", "service", "normstream-service").returncode == 0
 
 
 def test_an_upgrade_publishes_the_policy_only_if_it_changed(cluster, installed, tmp_path):

@@ -185,7 +185,8 @@ NEEDS = {
     "sagemaker": r"audit submit",
     "mcp_client": r"normstream mcp",
 }
-SHELL = [block for block in BLOCKS if block.language == "sh"]
+# tests/deploy runs the commands that need Kubernetes.
+SHELL = [block for block in BLOCKS if block.language == "sh" and block.page.stem != "kubernetes"]
 
 
 def runnable(block):
