@@ -6,6 +6,7 @@ import pytest
 from normstream import Gate, Operator
 from tests.integrations.hooks.stage import POLICY, Site, Stage
 from tests.support.cluster import Workers
+from tests.support.service import new_token, service_on_thread
 
 # CrewAI's pins conflict with the others', so test_environments.py runs its tests in its own.
 IN_CREWAI = os.environ.get("NORMSTREAM_TEST_CREWAI") == "1"
@@ -54,7 +55,21 @@ def on_kafka(kafka):
         yield site
 
 
-@pytest.fixture(params=["embedded", "on_kafka"])
+@pytest.fixture(scope="session")
+def on_service(tmp_path_factory):
+    log = tmp_path_factory.mktemp("hooks") / "log.sqlite"
+    with (
+        service_on_thread(POLICY, log) as url,
+        Gate(url=url, token=new_token({"log": log})) as gate,
+        Operator(log=log) as operator,
+        Site(gate, operator, log=log).following() as site,
+    ):
+        yield site
+
+
+@pytest.fixture(
+    params=["embedded", "on_kafka", pytest.param("on_service", marks=pytest.mark.programs)]
+)
 def site(request):
     return request.getfixturevalue(request.param)
 
