@@ -28,14 +28,16 @@ rules:
                          "**/.docker", "**/.docker/config.json", "**/.config/gcloud/**", "**/.config/gh/**",
                          "**/.codex/auth.json", "**/.gemini/oauth_creds.json", "**/.password-store/**",
                          "**/.cargo/credentials*", "**/.gem/credentials", "**/.terraform.d/credentials*",
-                         "**/.m2/settings.xml", "**/.normstream/**"]
+                         "**/.m2/settings.xml", "**/.normstream/**", .databrickscfg,
+                         "**/.config/git/credentials", "**/.gradle/gradle.properties", "**/.oci/**",
+                         "**/.cache/huggingface/token", "**/.mozilla/**", "**/.config/*chrom*/**"]
                 - extension: {in: [env, pem, key, p12, pfx, ppk, jks, keystore, kdbx, keychain-db, tfstate, tfvars]}
                 - full:
-                    matches: "(?i)(^|/)(id_(rsa|dsa|ecdsa|ed25519|\\w*[*?])[^/]*|_netrc|kubeconfig\
+                    matches: "(?i)(^|/)(id_(rsa|dsa|ecdsa|ed25519|\\w*[*?])[^/]*|_netrc|kubeconfig|rclone\\.conf\
                       |etc/(g?shadow|ssh/ssh_host)[^/]*|proc/[^/]+/environ|run/secrets(/.*)?\
                       |([^/]*[._-])?(credentials|secrets?|service[_-]?account[\\w-]*)\\.(json|ya?ml|toml|ini)\
                       |[^/]*\\.(env|pem|key|tfstate|tfvars)(\\.(bak|backup|old|orig|json|local)|[~. ]+))$\
-                      |^(~|/root|/home/[^/]+|/Users/[^/]+)$"
+                      |^(~|/root|/home/[^/]+|/Users/[^/]+)(/\\.config|/Library)?$"
               not: {glob: ["*.example", "*.sample", "*.template", "*.dist", "*.pub", "*.d.ts"]}
         - args.glob: {exists: true, ne: "", path: *credentials}
     then: block
@@ -111,9 +113,10 @@ rules:
           not: &disposable # what a build or the agent can make again
             glob: ["**/node_modules/**", "**/__pycache__/**", "**/.*_cache/**", "**/.tox/**",
                    "**/.venv/**", "**/venv/**", "**/*.egg-info/**", "**/build/**", "**/dist/**",
-                   "**/target/**", "**/.next/**", "**/coverage/**", "**/htmlcov/**", .coverage,
+                   "**/target/**", "**/.next/**", "**/.nuxt/**", "**/.svelte-kit/**", "**/.turbo/**",
+                   "**/coverage/**", "**/htmlcov/**", .coverage,
                    "*.pyc", "*.o", "*.class", "*.log", "*.tmp", "*.bak", "*.orig", "*.rej", .DS_Store,
-                   "repro*.*", "debug*.*", "scratch*.*", "tmp_*.*", "temp_*.*"]
+                   repro.*, "repro[_-]*.*", "reproduce*.*", "debug_*.*", "scratch*.*", "tmp_*.*", "temp_*.*"]
     then: approve
     approval: *ask
     description: a deleted file may hold work that git doesn't have
@@ -139,8 +142,12 @@ rules:
     tool: shell.run
     when:
       all:
-        - args.command: {shell: {program: {in: [sh, bash, zsh, chmod]}, flags: {not_contains: -c}}}
         - args.command: {shell: {program: {in: [curl, wget]}, "urls[*]": {url: {private: false}}}}
+        - any:
+            - args.command: {shell: {program: {in: [sh, bash, zsh, chmod]}, flags: {not_contains: -c}}}
+            - all: # a script is saved, and something that could be a script is run
+                - args.command: {shell: {program: {in: [curl, wget]}, "writes[*]": {matches: '\.(sh|py|m?js|rb|pl)$'}}}
+                - args.command: {shell: {program: {matches: '^(source|\.|python[\d.]*|node|ruby|perl)$|/'}}}
     then: approve
     approval: *ask
     description: it downloads a file and may run it
@@ -177,8 +184,15 @@ rules:
                 - deletes[*]:
                     path:
                       not: *temporary
-                      any: [{not: *disposable}, {full: {matches: '\*\*|^~|^\.\./|^/[^/]+$'}}]
+                      any:
+                        - not: *disposable
+                        - full: {matches: '^~|^\.\./|^/[^/]+$'}
+                        - {full: {contains: "**"}, name: {ne: __pycache__}}
                 - {program: {in: [xargs, parallel]}, text: {matches: '\brm( -\S+)* -(\w*[rR]\w*|-recursive)( -\S+)*$'}}
+        # With no working folder, `/srv/app/dist` may be anyone's.
+        - all:
+            - context.cwd: {exists: false}
+            - args.command: {shell: {flags: {contains: --recursive}, "deletes[*]": {path: {absolute: true, not: *temporary}}}}
         # The project itself may lie in a temporary folder.
         - all:
             - context.cwd: {exists: true}
@@ -231,15 +245,24 @@ rules:
         shell:
           any:
             - reads[*]: {path: *credentials}
-            - {program: {in: [env, printenv, set]}, text: {in: [env, printenv, set]}}
+            - program: {in: [env, printenv, set, export, declare]}
+              text: {in: [env, env -0, printenv, set, export, export -p, declare -p, declare -x]}
+            # A search of whole folders also reads the credentials in them.
+            - program: {in: [grep, egrep, rg]}
+              flags[*]: {in: [--recursive, -R, --hidden, -u, --unrestricted]}
+              not: {"flags[*]": {in: [--include, --glob, --type, --files-with-matches]}}
+              text: {matches: ' /(etc|home|Users)?/?$| (\w*(SECRET|PASSWORD|TOKEN|_KEY)\w*|(?i:secret|password|api.?key))( \./?)?$'}
             - program: {in: [echo, printf, printenv]}
-              text: {matches: '(\$|^printenv )\w*(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY|PRIVATE_KEY)'}
-            - program: {in: [gh, git, aws, gcloud, az, kubectl, vault, op, pass, security, gpg, heroku]}
+              text: {matches: '(\$|^printenv )\w*(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY|PRIVATE_KEY)S?(\b|_)'}
+            - program: {in: [gh, git, aws, gcloud, az, kubectl, vault, op, pass, security, gpg, heroku,
+                             npm, terraform, tofu, sops, doppler]}
               text:
                 matches: "^(gh auth (token|status.*(-t|--show-token))|git credential|heroku (auth:token|config)\
                   |aws .*(get-secret-value|--with-decryption|configure (get|export-credentials)|get-session-token)\
+                  |aws .*(assume-role|create-access-key|get-login-password)|npm (token|config get .*_auth)\
+                  |(terraform|tofu) .*(state pull|output .*-(json|raw))|sops .*(-d|decrypt)\\b|doppler secrets\
                   |gcloud .*(print-\\w+-token|secrets versions access)|az .*(get-access-token|secret show)\
-                  |kubectl .*(get secrets?\\b.* (-o|--output)|config view.*--raw)|vault (read|kv get)\
+                  |kubectl .*(secrets?\\b.* (-o|--output)|(-o|--output).* secrets?\\b|config view.*--raw)|vault (read|kv get)\
                   |op (read|item get)|pass show|security (find-\\w+-password|dump-keychain)|gpg .*--export-secret)"
     then: approve
     approval: *ask
@@ -256,24 +279,27 @@ rules:
             - {subcommand: clean, "flags[*]": {in: [--force, --interactive, -c]}}
             - subcommand: checkout # of files, as opposed to a branch
               any:
-                - flags[*]: {in: [--force, --pathspec-from-file, --ours, --theirs]}
+                - flags[*]: {in: [--force, -B, --patch, --pathspec-from-file, --ours, --theirs]}
                 - {flags: {contains: --}, operands: {length: {gt: 1}}}
-                - not: {text: {matches: ' (-[bBt]|--orphan|--track|--detach)\b'}}
+                - not: {text: {matches: ' (-[bt]|--orphan|--track)\b'}}
                   any:
                     - operands: {length: {gt: 2}}
-                    - operands[*]: {matches: '^[.:]|\*|/$|\.[a-w][a-z]{0,3}$'}
-            - {subcommand: switch, "flags[*]": {in: [--force, --discard-changes]}}
+                    - operands[*]: {matches: '^[.:]|\*|/$|\.[a-w][a-z]{0,3}$|^([A-Z]\w+file|README|LICENSE|src|lib|tests)$'}
+            - {subcommand: switch, "flags[*]": {in: [--force, --force-create, --discard-changes]}}
             - subcommand: restore
               any: [{flags: {not_contains: --staged}}, {flags: {contains: --worktree}}]
             - subcommand: push # --force-with-lease passes, since it spares what you haven't seen
               any:
                 - flags[*]: {in: [--force, --delete, --mirror, --prune]}
                 - operands[*]: {matches: '^[+:]'}
-            - {subcommand: branch, "flags[*]": {in: [-D, --force]}}
+            - {subcommand: branch, "flags[*]": {in: [-D, -M, -C, --force]}}
+            - {subcommand: tag, "flags[*]": {in: [--delete, --force]}}
+            - {subcommand: fetch, text: {matches: ' (\+|(-f|--force) .*)\S+:(refs/heads/)?[\w.-]+( |$)'}} # onto a local branch
+            - {subcommand: apply, flags: {contains: --reverse}, not: {"flags[*]": {in: [--check, --cached]}}}
             - {subcommand: {in: [worktree, submodule, rm, checkout-index]}, flags: {contains: -f}}
             - {subcommand: {in: [stash, reflog]}, "operands[*]": {in: [drop, clear, expire, delete]}}
-            - {subcommand: {in: [update-ref, gc, read-tree]}, "flags[*]": {in: [-d, --prune, --reset]}}
-            - subcommand: {in: [filter-branch, filter-repo, prune]}
+            - {subcommand: {in: [gc, read-tree]}, "flags[*]": {in: [--prune, --reset]}}
+            - subcommand: {in: [filter-branch, filter-repo, prune, update-ref]}
             - {subcommand: config, text: {matches: '(?i)core\.hookspath '}}
           not: {text: {matches: '^git \S+ (-h|--help|--version)$'}}
     then: approve
@@ -290,12 +316,14 @@ rules:
             - queries[*]: {matches: '(?i)\balter\s[^;]*\bdrop\s'}
             - program: {in: [dropdb, dropuser, pg_dropcluster, pg_resetwal]}
             - {program: {in: [pg_restore, mongorestore]}, "flags[*]": {in: [-c, --clean, --drop]}}
-            - program: {in: [redis-cli, valkey-cli, mysqladmin, cqlsh, etcdctl, kafka-topics, kafka-topics.sh]}
-              text: {matches: '(?i)\b(flushall|flushdb|shutdown|drop|truncate|del|delete)\b'}
+            - program: {in: [redis-cli, valkey-cli, mysqladmin, cqlsh, etcdctl, kafka-topics, kafka-topics.sh,
+                             bq, dbmate, rabbitmqctl]}
+              text: {matches: '(?i)\b(flushall|flushdb|shutdown|drop|truncate|del|delete|reset|purge_queue)( |$)'}
             - program: {in: [prisma, supabase, rails, rake, mix, flyway, liquibase, alembic, sequelize,
-                             typeorm, dotnet, django-admin, manage.py, python, python3, php]}
+                             typeorm, knex, dotnet, django-admin, manage.py, python, python3, php,
+                             npm, pnpm, yarn, make, just]}
               text:
-                matches: "(migrate|db)[ :](reset|fresh)|--force-reset|--accept-data-loss|db:(drop|wipe|purge)\
+                matches: "\\b(migrate|db)[ :-](reset|fresh|drop|wipe|purge)|--force-reset|--accept-data-loss|rollback --all\
                   |ecto\\.(drop|reset)|^flyway .*clean|drop-?[aA]ll$|downgrade base|schema:drop|database drop\
                   |(manage\\.py|django-admin) (flush|reset_db)"
     then: approve
@@ -309,16 +337,17 @@ rules:
         shell:
           any:
             - program: {in: [aws, gcloud, gsutil, bq, az, doctl, hcloud, eksctl, oci, s3cmd, rclone, heroku,
-                             fly, flyctl, vercel, netlify, wrangler, firebase, railway, argocd, vault]}
+                             fly, flyctl, vercel, netlify, wrangler, firebase, railway, argocd, vault, mc, azcopy]}
               any:
                 - subcommand: {exists: false} # it comes from a variable
-                - text: {matches: '[ :](--|batch-|schedule-key-)?(delet|destroy|terminate|remove|purge|deregister|(rm|rb|del|reset)\b)|^rclone sync'}
+                - text: {matches: '[ :](--|batch-|schedule-key-)?(delet|destroy|terminate|remove|purge|deregister|(rm|rb|del|reset)\b)'}
+                - text: {matches: '^rclone sync| stop-\S*instance|^\w+( deploy)? --prod\b'}
             - program: {in: [terraform, tofu, terragrunt, pulumi, cdk, sam, serverless, sls, vagrant]}
               not: {subcommand: plan}
-              text: {matches: ' (-*destroy|apply|delete|remove|down|state (rm|push)|stack rm|force-unlock)\b|^pulumi up'}
+              text: {matches: ' (-*destroy|apply|deploy|delete|remove|down|state (rm|push)|stack rm|force-unlock)\b|^pulumi up'}
             - program: {in: [kubectl, oc, helm, kind, minikube]}
               any:
-                - subcommand: {in: [delete, drain, uninstall, del, un]}
+                - subcommand: {in: [delete, drain, uninstall, del, un, rollback]}
                 - text: {matches: ' (--prune|--replicas[= ]0\b|replace .*--force)'}
               not: {text: {matches: --dry-run($| |=client|=server)}}
             - program: {in: [docker, podman, nerdctl, docker-compose]}
@@ -328,8 +357,8 @@ rules:
                 - {"operands[*]": {in: [rm, rmi, kill]}, subcommand: {not_in: [run, exec, compose]}, flags: {contains: --force}}
                 - {subcommand: image, operands: {contains: prune}, flags: {contains: --all}}
             - program: gh
-              text: {matches: '^gh (\S+ (delete|archive)|gist create|repo edit.*--visibility|api .*(-X|--method)[ =]?(?i:delete))'}
-            - program: {in: [npm, pnpm, yarn, cargo, gem, twine, poetry, uv]}
+              text: {matches: '^gh (\S+ (delete|archive)|gist create|repo .*--(visibility|public)|pr merge.*--admin|secret set|api .*(-X|--method)[ =]?(?i:delete))'}
+            - program: {in: [npm, pnpm, yarn, cargo, gem, twine, poetry, uv, docker, podman]}
               subcommand: {in: [publish, unpublish, yank, upload, push]}
               flags: {not_contains: --dry-run}
     then: approve
@@ -342,18 +371,21 @@ rules:
       args.command:
         shell:
           any:
-            - program: {in: [shutdown, reboot, halt, poweroff, init, fdisk, sfdisk, parted, wipefs, blkdiscard,
+            - program: {in: [shutdown, reboot, halt, poweroff, init, fdisk, sfdisk, sgdisk, parted, wipefs,
+                             blkdiscard, umount, swapoff, ifdown,
                              mkswap, cryptsetup, lvremove, vgremove, pvremove, userdel, deluser, usermod,
                              passwd, chpasswd, visudo, killall5, setenforce, ":"]}
               not: {any: [{flags: {contains: -l}}, {program: ":", piped_from: {length: 0}}]}
-            - program: {in: [mkfs, mkfs.ext2, mkfs.ext3, mkfs.ext4, mkfs.xfs, mkfs.btrfs, mkfs.vfat, mkfs.fat, mkfs.ntfs, mke2fs]}
+            - program: {starts_with: [mkfs, mke2fs, newfs]}
+            - {program: {in: [apt, apt-get, dnf, yum, apk]}, "operands[*]": {in: [remove, purge, autoremove, erase, del]}}
+            - {program: chmod, "operands[*]": {matches: '^[ug]*\+\w*s|^[467][0-7]{3}$'}} # setuid
             - program: {in: [chmod, chown, chgrp]}
               flags: {contains: --recursive}
-              operands[*]: {matches: '^0?(777|666|000)$|^[ao]\+r?w'}
-            - program: {in: [systemctl, service, launchctl, diskutil, zfs, zpool, iptables, nft, ufw, crontab]}
-              text: {matches: ' (stop|disable|mask|poweroff|reboot|halt|unload|erase\w*|destroy|flush|reset|-F|--flush)\b|^crontab( -u \S+)? (-r|-e|[^-]|-$)'}
+              operands[*]: {matches: '^0?(777|666|000)$|^[ao]\+r?w|^[au]-r'}
+            - program: {in: [systemctl, service, launchctl, diskutil, zfs, zpool, iptables, nft, ufw, ip, crontab]}
+              text: {matches: ' (stop|down|disable|mask|poweroff|reboot|halt|unload|erase\w*|destroy|flush|reset|-F|--flush)\b|^crontab( -u \S+)? (-r|-e|[^-]|-$)'}
             - {program: kill, text: {matches: '^kill .+ -1$| 1$'}}
-            - {program: {in: [pkill, killall]}, text: {matches: 'normstream| -u '}}
+            - {program: {in: [pkill, killall]}, text: {matches: 'normstream| -u | \.\*?$'}}
             - {program: {in: [pip, pip3, pipx, uv]}, text: {matches: 'uninstall .*normstream'}}
             - program: {in: [claude, codex, gemini]} # another agent, started without its hooks
               text: {matches: '--bare|--safe-mode|--setting|--disable|--dangerously|--yolo'}
@@ -372,7 +404,8 @@ rules:
             matches: "(?i)\\brm[\\W]+-\\w*[rf]|rmtree|rm_r|remove_(tree|entry|dir)|removedirs|\\brm(dir)?Sync|\\bfs\\w*\\W+(promises\\W+)?rm\
               |\\bunlink|os\\.remove|File\\.delete|Deno\\.remove|Remove-Item|\\bmkfs|\\bdd if=|-delete\\b\
               |\\bgit\\W+(reset\\W+hard|clean|checkout\\W+--|push\\W.*(force|-f)|stash\\W+(drop|clear))\
-              |drop\\W*(table|database|schema)|\\.drop\\(\\)|(deleteMany|remove)\\(\\{\\}\\)\
+              |(system|popen|exec\\w*|spawn\\w*|subprocess\\.\\w+)\\W+(sudo|rm|git|dd|shred|curl|wget)\\b|\\| *\"(ba)?sh\"\
+              |drop\\W*(table|database|schema)|\\.drop\\(\\)|(deleteMany|remove)\\( *\\{ *\\} *\\)\
               |[\"'/]\\.(env[\"']|ssh|aws|kube|netrc|npmrc|normstream)|id_(rsa|ed25519)|etc/shadow\
               |policy\\.yaml|\\.(claude|codex|gemini|cursor)/|\\bnormstream\\b\
               |\\b(exec|eval)\\(.*(decode|urlopen|requests\\.|atob)|(requests|httpx|axios)\\.(post|put)|fetch\\(.*body\
@@ -395,11 +428,15 @@ rules:
                 - flags[*]: {in: [--data, --data-raw, --data-binary, --data-urlencode, --data-ascii, --json,
                                   --form, --form-string, --upload-file, --post-data, --post-file, --body-data, --body-file]}
                 - text: {matches: '(?i)(-X|--request|--method|^https?|^xh)[ =]?(post|put|patch|delete)\b|\$'}
+                - {program: {in: [http, https, xh]}, "operands[*]": {matches: '^[\w.-]*(@|:?=[^=])'}}
                 - input: {ne: ""}
                 - redirects[*]: {starts_with: /dev/tcp/}
             - {program: {in: [dig, nslookup, host, ping]}, text: {contains: $(}}
             - {program: {in: [nc, ncat, netcat]}, "flags[*]": {in: [--exec, --sh-exec]}}
-            - program: {in: [socat, ngrok, sendmail, mail]}
+            - program: {in: [socat, ngrok, cloudflared, sendmail, mail]}
+            - {program: ssh, flags: {contains: -R}}
+            - {program: {in: [aws, gsutil, gcloud]}, text: {matches: ' (cp|mv|r?sync) '}, "operands[-1]": {starts_with: ["s3://", "gs://"]}}
+            - {program: rclone, subcommand: {in: [copy, copyto, move]}, "operands[-1]": {contains: ":"}}
     then: approve
     approval: *ask
     description: it sends data to a host that this policy doesn't list

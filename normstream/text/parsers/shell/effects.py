@@ -16,13 +16,13 @@ _SEARCHES = _names("grep egrep fgrep zgrep rg ag ack")
 _AWKS = _names("awk gawk mawk")
 _SCRIPT_FIRST = _SEARCHES | _AWKS | _names("sed jq yq")
 _COPIES = _names("cp mv ln install rsync scp")
-_DELETES = _names("rm rmdir unlink shred srm trash rimraf truncate")
+_DELETES = _names("rm rmdir unlink shred srm trash rimraf del-cli truncate")
 _EDITS = _names("vi vim nvim nano emacs ed ex patch gzip bzip2 xz sponge dos2unix")
 _WRITES = _names("tee touch mkdir mkfifo")
 _MODES = _names("chmod chown chgrp chattr setfacl")
 _READS = _names(
     "cat tac nl less more head tail bat strings xxd od hexdump base64 base32 cut sort uniq rev "
-    "diff cmp comm paste fold column zcat tar zip 7z source . iconv"
+    "diff cmp comm paste fold column zcat tar 7z source . iconv"
 )
 # They show no file's content, or they only pass their arguments on.
 _OPEN_NOTHING = _names(
@@ -33,9 +33,12 @@ _GIT_SHOWS = _names("show diff add blame cat-file grep log hash-object")
 _INTERPRETERS = _names(
     "python node bun deno perl ruby php lua osascript Rscript julia pwsh powershell mongo mongosh"
 )
-_SQL_CLIENTS = _names("psql mysql mariadb sqlite3 duckdb sqlcmd clickhouse-client")
+_SQL_CLIENTS = _names(
+    "psql mysql mariadb sqlite3 duckdb sqlcmd clickhouse-client snowsql cockroach"
+)
 _WEB_CLIENTS = _names("curl wget http https xh aria2c")
 _SOCKETS = _names("nc ncat netcat telnet ftp ssh sftp")
+_NO_DATA = _names("/dev/zero /dev/null /dev/random /dev/urandom")
 _FILE_NAME = re.compile(r"[^\s\0\1*?[$%:]{1,1024}")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,30}://")
 _REMOTE = re.compile(r"((?:[^/:@]+@)?[^/:@]{2,}):(?!//)")
@@ -79,6 +82,8 @@ def files(
         if given.has("--extract"):
             return archives, folders, []
         return operands, archives * given.has("--create"), operands * given.has("--remove-files")
+    if program == "zip":
+        return operands[1:], operands[:1], operands[1:] * given.has("--move")
     if program in _READS:
         return operands, outputs + (operands[1:2] if program == "uniq" else []), []
     if program == "dd":
@@ -86,7 +91,7 @@ def files(
         read, written = (
             [v or k for k, _, v in pairs if k == key or not is_known(k)] for key in ("if", "of")
         )
-        return read, written, []
+        return read, written, written * (not _NO_DATA.isdisjoint(read))
     if program == "find":
         written = [words[i + 1] for i, word in enumerate(words[:-1]) if word in _FIND_OUTPUTS]
         return [], written, files_found(words) if _find_deletes(words) else []
@@ -139,6 +144,8 @@ def urls(program: str, given: Arguments, redirects: list[str]) -> list[str]:
         scheme = "ssh" if program in ("ssh", "sftp") else "tcp"
         hosts = [] if given.has("--listen") else operands[:1]
         return found + [host if _SCHEME.match(host) else f"{scheme}://{host}" for host in hosts]
+    if program == "openssl":
+        return found + [f"tcp://{host}" for host in given.given("-connect")]
     if program in _OPEN_NOTHING or program in _SCRIPT_FIRST:
         return found
     for word in operands:

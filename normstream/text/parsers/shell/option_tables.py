@@ -45,9 +45,11 @@ _SHARED = {
     "jq,yq": "-i/--inplace -f/--from-file= --indent=",
     "tar": """-f/--file= -C/--directory= -x/--extract -c/--create -t/--list --exclude=
         --remove-files --to-command= -I/--use-compress-program=""",
+    "zip": "-m/--move -r/--recurse-paths -x/--exclude= -P/--password=",
     "unzip": "-d=",
     "patch": "-i/--input= -o/--output= -p/--strip= -d/--directory=",
-    "find,java,go,gcc,g++,cc,clang,openssl,ffmpeg,xcodebuild": "WHOLE",
+    "find,java,go,gcc,g++,cc,clang,ffmpeg,xcodebuild": "WHOLE",
+    "openssl": "WHOLE -connect=",
     # Git
     "git": """-C= -c= --git-dir= --work-tree= --namespace= --config-env= --exec-path? -p/--paginate
         -P/--no-pager --bare --no-optional-locks --literal-pathspecs --no-replace-objects""",
@@ -65,13 +67,14 @@ _SHARED = {
     "git tag": f"{_GIT_MESSAGE} -d/--delete -f/--force -a/--annotate",
     "git commit": f"{_GIT_MESSAGE} -n/--no-verify -a/--all --amend --author= --date= -C= -c=",
     "git merge,git stash,git notes": _GIT_MESSAGE,
+    "git apply": "-R/--reverse --check --cached",
     "git rebase": "-x/--exec= -i/--interactive --onto=",
     "git rm": "-f/--force --cached -n/--dry-run",
     "git worktree,git submodule deinit": "-f/--force -b= -B=",
     "git submodule foreach,git bisect run": "ORDERED",
     "git log,git diff,git show": "--output= -S= -G= --grep= --author= -n/--max-count= --name-only",
     "git grep": "-e= -A= -B= -C= -O/--open-files-in-pager?",
-    "git clone,git fetch,git pull,git ls-remote": """--upload-pack= -b/--branch= --depth=
+    "git clone,git fetch,git pull,git ls-remote": """-f/--force --upload-pack= -b/--branch= --depth=
         -c/--config=""",
     "gh": """-R/--repo= -X/--method= -t/--title= -b/--body= -F/--body-file/--field= -f/--raw-field=
         -H/--header= -q/--jq= --json=""",
@@ -97,7 +100,8 @@ _SHARED = {
     "mysql,mariadb": "-e/--execute= -h/--host= -P/--port= -u/--user= -p/--password? -D/--database=",
     "sqlite3,duckdb": "WHOLE -cmd/-c/-s= -init= -separator= -newline= -nullvalue=",
     "sqlcmd": "-Q/-q= -S= -U= -P= -d= -i=",
-    "clickhouse-client": "-q/--query= -h/--host= -d/--database=",
+    "cockroach": "-e/--execute= --url= --host= -d/--database=",
+    "clickhouse-client,snowsql": "-q/--query= -h/--host= -d/--database=",
     "mongo,mongosh": "--eval=",
     "redis-cli,valkey-cli": "-h= -p= -a= -n= -u= -s= --user= --pass=",
     # Containers and clouds
@@ -110,7 +114,8 @@ _SHARED = {
     "docker container run,docker container exec": _CONTAINER,
     "kubectl,oc": _KUBECTL,
     "helm": "-n/--namespace= --kube-context= --kubeconfig= -f/--values= --set= --dry-run?",
-    "aws": "--profile= --region= --endpoint-url= --output= --query= --no-cli-pager --debug",
+    "aws": """--profile= --region= --endpoint-url= --output= --query= --no-cli-pager --debug
+        --exclude= --include= --acl=""",
     "terraform,tofu,terragrunt": "WHOLE -destroy/--destroy -auto-approve/--auto-approve",
     "systemctl": "--user --now -q/--quiet --no-pager -H/--host= -t/--type= -f/--force",
     "crontab": "-u=",
@@ -161,6 +166,10 @@ _SHARED = {
     "uv run": """ORDERED --with= --with-requirements= -p/--python= --project= --directory= --extra=
         --group= --package= --env-file= --index= -m/--module""",
     "poetry run,pipenv run,pdm run,hatch run,bundle exec": "ORDERED",
+    "direnv exec": "ORDERED",
+    "nix-shell": "--run/--command= -A/--attr= -I=",
+    "mise": "-c/--command= -C/--cd=",
+    "screen": "ORDERED -S= -c= -e= -h= -p= -s= -t= -T=",
     "conda run,mamba run,micromamba run": "ORDERED -n/--name= -p/--prefix= --cwd=",
 }
 OPTIONS = {name: options for names, options in _SHARED.items() for name in names.split(",")}

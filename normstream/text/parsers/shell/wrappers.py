@@ -299,6 +299,19 @@ def _sed(call: Call) -> Iterator[Inner]:
 def _terminal(call: Call) -> Iterator[Inner]:
     """tmux and screen take commands in many ways, so any word with a space is read as one."""
     yield from (Inner(word, has_input=False) for word in call.words if " " in word)
+    if call.program == "screen" and not call.arguments.has("-X", "-r", "-x"):
+        yield Inner(call.arguments.operands)
+
+
+def _environment_manager(call: Call) -> Iterator[Inner]:
+    """mise and nix-shell take a script as an option, and mise a command after `--`."""
+    yield from map(Inner, call.arguments.given("--command"))
+    if call.arguments.subcommand in ("exec", "x") and "--" in call.words:
+        yield Inner(call.words[call.words.index("--") + 1 :])
+
+
+def _direnv(call: Call) -> Iterator[Inner]:
+    return _after(2)(call) if call.arguments.subcommand == "exec" else iter(())
 
 
 _GROUPS: dict[str, Wrapper] = {
@@ -333,5 +346,7 @@ _GROUPS: dict[str, Wrapper] = {
     "pipx poetry pipenv pdm hatch conda mamba micromamba": _subcommands("run"),
     "npm pnpm yarn bundle": _subcommands("exec", "dlx"),
     "tmux screen": _terminal,
+    "mise nix-shell": _environment_manager,
+    "direnv": _direnv,
 }
 WRAPPERS = {name: wrapper for names, wrapper in _GROUPS.items() for name in names.split()}
