@@ -33,7 +33,7 @@ lint: env ## Check style, types and the direction of imports
 	PATH="$(CURDIR)/.cache/nodejs/bin:$$PATH" npm run --prefix clients/typescript lint
 
 bench: env env-crewai tools models ## Run the benchmarks; ARGS go to them
-	@$(PYTHON) -m scripts.tools node typescript
+	@$(PYTHON) -m scripts.tools node typescript opa wrk
 	$(BIN)/python -m benchmarks $(ARGS)
 
 drill: env tools ## Run a deployment under faults, and check the guarantees; ARGS go to the drill
