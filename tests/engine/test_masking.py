@@ -178,3 +178,21 @@ def test_observe_mode_masks_nothing(whole):
 def test_a_mask_that_could_never_work_is_refused(written, said):
     with pytest.raises(PolicyError, match=said):
         Scenario(written)
+
+
+@pytest.mark.parametrize(
+    ("sql", "masked"),
+    [
+        ("DELETE FROM users WHERE card = 4111111111111111", None),
+        ("update users set paid = 0 where card in (4111111111111111)", None),
+        ("DELETE FROM t WHERE card = '4111111111111111'", "DELETE FROM t WHERE card = '[card]'"),
+        ("UPDATE t SET a = [b] -- 4111111111111111", "UPDATE t SET a = [b] -- [card]"),
+    ],
+)
+def test_a_marker_never_becomes_a_column_in_a_write(sql, masked):
+    norm = {"name": "hide", "use": "pattern", "sets": ["card"], "then": "mask"}
+    call = {"kind": "tool_call", "agent": "a", "tool": "db", "args": {"sql": sql}}
+    with Gate({"default": "allow", "norms": [norm]}, log=None) as gate:
+        decision = gate.check(Event(conversation="c", maskable=True, **call))
+    assert decision.allowed is (masked is not None)
+    assert masked is None or decision.masked == {"args": {"sql": masked}}

@@ -27,6 +27,8 @@ else:
 
 # Addresses, phone numbers and IBANs are the daily work of many agents, so they are opt-in.
 _DEFAULT_SETS = ("secrets", "ssn", "card")
+_SQL_WRITE = compile_regex(r"(?i)\b(delete\s+from|update\s+\S+\s+set)\s")
+_UNQUOTED_MARKER = compile_regex(r"(?i)([=<>]|\b(in|like)\b)[\s(]*\[[a-z_]+\]")
 
 
 class PatternSettings(ContentSettings):
@@ -100,7 +102,10 @@ class Pattern(ContentNorm[PatternSettings]):
         path, changed = self._path, {}
         for name in (path.root,) if path else MASKABLE_FIELDS:
             value = getattr(step.event, name)
-            if (masked := _change_at(value, path.keys if path else (), self._masked)) is not value:
+            if (masked := _change_at(value, path.keys if path else (), self._masked)) is value:
+                continue
+            # What is left unmasked is found again, and so the call is blocked.
+            if step.event.kind != "tool_call" or _sql_columns(masked) <= _sql_columns(value):
                 changed[name] = masked
         return changed
 
@@ -148,6 +153,15 @@ class Pattern(ContentNorm[PatternSettings]):
             if not all(regex.search(as_text(value).encode()) for value in values):
                 return f"must match /{quotable(regex.pattern, 80)}/"
         return None
+
+
+def _sql_columns(value: Any) -> int:
+    """Counts what looks like a marker in SQL that writes, where a database may read it as a column.
+
+    In SQLite and SQL Server, `DELETE FROM users WHERE phone = [phone]` deletes every row.
+    """
+    writes = filter(_SQL_WRITE.search, texts([value]))
+    return sum(len(_UNQUOTED_MARKER.findall(text)) for text in writes)
 
 
 def _change_at(value: Any, keys: tuple[str | int | None, ...], change: Callable[[Any], Any]) -> Any:
