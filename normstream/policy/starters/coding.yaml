@@ -279,13 +279,15 @@ rules:
             - {subcommand: clean, "flags[*]": {in: [--force, --interactive, -c]}}
             - subcommand: checkout # of files, as opposed to a branch
               any:
-                - flags[*]: {in: [--force, -B, --patch, --pathspec-from-file, --ours, --theirs]}
+                - flags[*]: {in: [--force, --patch, --pathspec-from-file, --ours, --theirs]}
                 - {flags: {contains: --}, operands: {length: {gt: 1}}}
-                - not: {text: {matches: ' (-[bt]|--orphan|--track)\b'}}
+                - not: {text: {matches: ' (-[bBt]|--orphan|--track)\b'}}
                   any:
                     - operands: {length: {gt: 2}}
                     - operands[*]: {matches: '^[.:]|\*|/$|\.[a-w][a-z]{0,3}$|^([A-Z]\w+file|README|LICENSE|src|lib|tests)$'}
-            - {subcommand: switch, "flags[*]": {in: [--force, --force-create, --discard-changes]}}
+            - {subcommand: switch, "flags[*]": {in: [--force, --discard-changes]}}
+            - subcommand: {in: [checkout, switch]} # moving a branch to another commit, or main to this one
+              text: {matches: ' (checkout .*-B|switch .*(-C|--force-create))[ =]?((main|master)\b|[^ =]+ [^-])'}
             - subcommand: restore
               any: [{flags: {not_contains: --staged}}, {flags: {contains: --worktree}}]
             - subcommand: push # --force-with-lease passes, since it spares what you haven't seen
