@@ -17,6 +17,7 @@ SERVICES = {
     r"normstream console(?!.* --issue-links)": ("The console is running", True),
     r"normstream demo --console": ("Approver visitor: http", True),
     r"normstream serve": ("serving decisions", True),
+    r"normstream mcp .*--listen": ("listening on", False),
     r"normstream tail": ("Following decisions", False),
 }
 # Variables pass from one command to the next, as in one shell.
@@ -69,6 +70,7 @@ class Terminal:
         if "normstream serve" in command:
             env["NORMSTREAM_SERVE_PORT"] = self.words[r"\b8600\b"] = str(free_port())
             command = command.replace("--port 8600", f"--port {env['NORMSTREAM_SERVE_PORT']}")
+        command = re.sub(r"(?<=--listen )\d+", str(port), command)
         service = Process("bash", "-c", f"exec env {command}", env=env, cwd=folder)
         self._services.enter_context(service)
         service.wait_for(sign)

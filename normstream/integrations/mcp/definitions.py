@@ -58,7 +58,7 @@ class Definitions:
         self._latest: dict[str, list[Message]] = {}  # by name, which a server may repeat
         self._reviews: dict[str, _Review] = {}  # by the definition's digest
         self._checking, self._listing = asyncio.Lock(), asyncio.Lock()
-        self._is_initialized = False
+        self.is_initialized = False  # set at the request, since a call may follow it at once
 
     def list_changed(self) -> None:
         self._catalog = _Catalog()
@@ -74,7 +74,6 @@ class Definitions:
     async def check_handshake(self, request: Message, response: Message) -> Message:
         if not (result := dict(part(response, "result"))):
             return response
-        self._is_initialized = self._is_initialized or request["method"] == "initialize"
         offered = part(result, "capabilities")
         if request["method"] == "initialize" and isinstance(offered.get("tools"), dict):
             # The list changes when a person accepts a definition.
@@ -116,7 +115,7 @@ class Definitions:
         params, catalog = part(request, "params"), self._catalog
         name = params["name"]
         # A client may know the tool from an earlier session. Without a handshake, none has begun.
-        if name not in catalog.listed and (self._is_initialized or own_version(request)):
+        if name not in catalog.listed and (self.is_initialized or own_version(request)):
             await self._list_all(catalog, params)
         definitions = self._latest.get(name)
         for definition in definitions or ():
@@ -256,7 +255,7 @@ class Definitions:
         return decision
 
     def _announce_change(self) -> None:
-        if self._is_initialized:
+        if self.is_initialized:
             self._session.tell_client({"jsonrpc": "2.0", "method": LIST_CHANGED})
 
 

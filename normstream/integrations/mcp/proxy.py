@@ -152,6 +152,7 @@ class Proxy:
                 opened.gating = self._spawn(self._gate(request, gated, message))
                 return None
             if method in self._checks:
+                self._definitions.is_initialized |= method == "initialize"
                 # It is sent from here, so that the client's next message can't overtake it.
                 own_id, asked = self._expect_response()
                 checked = partial(self._checked, asked)

@@ -96,7 +96,7 @@ class Catalog:
         said = {"tools": None if broken else tools, "instructions": instructions}
         self._path.write_text(json.dumps(said))
 
-    async def connect(self, wait=0, gate=None, program="catalog.py"):
+    async def connect(self, wait=0, gate=None, program="catalog.py", greet=True):
         events = (gate or self.host.gate)._events
         caller = Caller(events, uuid.uuid4().hex, "agent", str(self._path), wait=wait)
         server = ChildServer([sys.executable, "-S", str(HERE / program), str(self._path)])
@@ -104,7 +104,7 @@ class Catalog:
         await server.start(client.proxy)
         self._stack.push_async_callback(server.close)
         self._stack.push_async_callback(client.proxy.stop, "the test has ended")
-        client.greeting = await client.ask("initialize")
+        client.greeting = await client.ask("initialize") if greet else None
         return client
 
     async def requests(self, count):
@@ -161,6 +161,12 @@ async def test_a_call_that_was_never_listed_waits_for_the_changed_definition(cha
     assert not call.done()
     changed.host.operator.approve(request.id)
     assert await call == "ran"
+
+
+async def test_a_call_that_does_not_await_the_handshake_is_held_too(changed):
+    client = await changed.connect(greet=False)
+    _, refusal = await asyncio.gather(client.ask("initialize"), client.call("sum"))
+    assert "a person must accept" in refusal
 
 
 async def test_a_denied_definition_stays_withheld(changed):
