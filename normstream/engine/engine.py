@@ -132,6 +132,12 @@ class Engine:
         return self._state.count()
 
     @property
+    def fill(self) -> float:
+        """The used part of `max_entries` or of `max_waiting`, whichever is larger."""
+        state, most = self._state, self._state.retention
+        return max(state.count() / most.max_entries, len(state.pending.values) / most.max_waiting)
+
+    @property
     def is_waiting(self) -> bool:
         """Whether an event is pending or a webhook is undelivered."""
         return bool(self._state.pending.values or self._state.notices.values)
@@ -199,31 +205,15 @@ class Engine:
         return outputs
 
     def apply(self, entry: LogEntry) -> list[Output]:
-        state, queue, record = self._state, self._queue, entry.record
+        state, record = self._state, entry.record
         if state.unusable_policy is not None and type(record) not in _MAY_REPAIR:
             raise state.unusable_policy
         self._applied_bytes += RECORD_BYTES + len(entry.data)
         if self._applied_bytes > EVICT_EVERY and self._evictor:
             self._applied_bytes = 0
             self._evictor.evict()
-        outputs = state.outputs = []
-        state.offset = entry.offset
-
         # Log time moves first, so that what has timed out is settled before this record.
-        clock = state.clock
-        correction = clock.advance(entry.time)
-        now = state.now = clock.now
-        if correction is not None:
-            queue.correct_times(correction)
-            retention.correct_times(state, correction)
-            queue.unclaimed.reindex()
-        if (now >= queue.due or now >= queue.unclaimed.due) and not state.unusable_policy:
-            while overdue := queue.pop_due():
-                self._time_out(*overdue)
-            queue.unclaimed.expire()
-        if now > state.sweep_at and clock.confirmed > state.sweep_at:
-            retention.sweep(state)
-
+        outputs = self.advance(entry.offset, entry.time)
         if not state.control and before_policy.keep(state, entry):
             return outputs
         if isinstance(record, Event):
@@ -237,6 +227,26 @@ class Engine:
         # A norm may have caught a spill failure as its own. Another host would decide differently.
         if self._spill and self._spill.failure:
             raise Unavailable(self._spill.failure)
+        return outputs
+
+    def advance(self, offset: int, time: float) -> list[Output]:
+        """Moves log time, as any record at this place would."""
+        state, queue = self._state, self._queue
+        outputs = state.outputs = []
+        state.offset = offset
+        clock = state.clock
+        correction = clock.advance(time)
+        now = state.now = clock.now
+        if correction is not None:
+            queue.correct_times(correction)
+            retention.correct_times(state, correction)
+            queue.unclaimed.reindex()
+        if (now >= queue.due or now >= queue.unclaimed.due) and not state.unusable_policy:
+            while overdue := queue.pop_due():
+                self._time_out(*overdue)
+            queue.unclaimed.expire()
+        if now > state.sweep_at and clock.confirmed > state.sweep_at:
+            retention.sweep(state)
         return outputs
 
     def _dispatch(self, entry: LogEntry) -> None:

@@ -25,6 +25,9 @@ class NamedList:
         with _lock:
             return _in_use.setdefault(digest, NamedList(name, digest))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_indexes": {}}  # another process builds its own
+
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(self.parts[n].split("\n") for n in sorted(self.parts))
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from math import inf
+from typing import NamedTuple
 
 from normstream.audit.backtesting.case import Case
+from normstream.audit.backtesting.journal import Journal
 from normstream.audit.backtesting.redacted_inputs import NormInputs
 from normstream.engine.state.eviction import Evictor
 from normstream.engine.state.partition_state import SEP
@@ -27,8 +29,20 @@ class DivergenceFlags(Stored):
     respelled: bool = False  # equal tokens may stand for two spellings of one number
 
 
+class BucketFlags(NamedTuple):
+    """Flags to set on one bucket."""
+
+    name: str
+    time: float
+    uncertain: bool
+    changed: bool
+    is_shared: bool
+
+
 class Divergence:
-    def __init__(self, missing_until: float, lifetime: float) -> None:
+    """The flags of shared buckets go through the `journal`, which hands them to `apply`."""
+
+    def __init__(self, missing_until: float, lifetime: float, journal: Journal) -> None:
         self.erased_at = 0.0
         self._conversations = Store("c", DivergenceFlags)
         self._buckets = Store("b", DivergenceFlags)
@@ -36,12 +50,16 @@ class Divergence:
             (self._conversations, self._buckets), SpillStore(lambda: _MEMORY_BYTES)
         )
         self._missing_until, self._lifetime = missing_until, lifetime
-        self._any_bucket = False
+        self._journal, self._any_shared = journal, False
 
     @property
-    def is_whole(self) -> bool:
-        """Whether every tally's state can be trusted, and is as it was."""
-        return not (self._missing_until or self.erased_at or self._any_bucket)
+    def has_gaps(self) -> bool:
+        return bool(self._missing_until or self.erased_at)
+
+    def is_ledger_flagged(self) -> bool:
+        if not self._any_shared:
+            self._journal.catch_up()
+        return self._any_shared
 
     def of_conversation(self, case: Case) -> DivergenceFlags:
         """The caller may change the flags in place until the next eviction."""
@@ -59,12 +77,14 @@ class Divergence:
     def of_buckets(self, inputs: NormInputs, case: Case, step: Step) -> DivergenceFlags:
         """The combined flags of the buckets that the event touches."""
         tally, found = inputs.tally, DivergenceFlags(0.0)
-        if tally is None or self.is_whole:
+        if tally is None:
             return found
+        if tally.shared:
+            self._journal.catch_up()
         missing = max(self._missing_until, self.erased_at if tally.shared else 0.0)
         lasts = tally.memory or (inf if tally.shared else self._lifetime)
         found.uncertain = _is_within(case, missing, lasts)
-        for key in (*inputs.bucket_keys(step), EVERY_BUCKET) if self._any_bucket else ():
+        for key in (*inputs.bucket_keys(step), EVERY_BUCKET) if self._buckets else ():
             flags = self._buckets.get(_name(inputs, case, key))
             if flags is not None and _is_within(case, flags.touched, tally.memory or inf):
                 found.uncertain |= flags.uncertain
@@ -74,11 +94,19 @@ class Divergence:
     def flag_buckets(
         self, inputs: NormInputs, case: Case, keys: Iterable[str], *, uncertain: bool, changed: bool
     ) -> None:
+        shared = inputs.tally is not None and inputs.tally.shared
+        apply = self._journal.write if shared else self.apply
         for key in keys:
-            flags = self._buckets.get(name := _name(inputs, case, key)) or DivergenceFlags(0.0)
-            flags.uncertain, flags.changed = flags.uncertain or uncertain, flags.changed or changed
-            self._buckets.put(name, flags, case.line.epoch)
-            self._any_bucket = True
+            apply(
+                BucketFlags(_name(inputs, case, key), case.line.epoch, uncertain, changed, shared)
+            )
+
+    def apply(self, change: BucketFlags) -> None:
+        flags = self._buckets.get(change.name) or DivergenceFlags(0.0)
+        flags.uncertain |= change.uncertain
+        flags.changed |= change.changed
+        self._buckets.put(change.name, flags, change.time)
+        self._any_shared |= change.is_shared
 
 
 def _is_within(case: Case, since: float, seconds: float) -> bool:

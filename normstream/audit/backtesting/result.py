@@ -1,7 +1,9 @@
 """Backtest result: the verdicts that stay the same, change or are unknown."""
 
-from collections import Counter
+from bisect import insort
+from collections import Counter, defaultdict
 from math import inf
+from operator import itemgetter
 
 import msgspec
 
@@ -13,6 +15,8 @@ from normstream.sinks.archive.lines import Line, iso
 
 EXAMPLES = 3
 _STRICTNESS = {"allow": 0, "pending": 1, "block": 2}
+_COUNTS = ("events", "same", "changed", "unknown", "counterfactual", "from_record")
+_Place = tuple[float, int, int]  # an event's time, partition and offset
 
 
 class Example(msgspec.Struct):
@@ -91,11 +95,12 @@ class ResultBuilder:
         )
         self._verdicts: Counter[str] = Counter()
         self._groups: dict[object, Change] = {}
+        self._examples: dict[object, list[tuple[_Place, Example]]] = defaultdict(list)
 
     def add(
         self, case: Case, was: Verdict, now: BoundedVerdict, old: RecordedDecision | None = None
     ) -> None:
-        if not self._is_wanted(case.line):
+        if not self._is_wanted(case.line.epoch):
             return
         result = self._result
         result.events += 1
@@ -118,27 +123,52 @@ class ResultBuilder:
         group = self._groups.get(name) or self._groups.setdefault(name, Change(*name))
         group.count += 1
         group.counterfactual += now.counterfactual
-        if len(group.examples) < EXAMPLES:
-            event = case.event
-            about = (case.line.time, event.conversation, event.id, event.agent, event.tool)
-            group.examples.append(Example(*about, reason, now.counterfactual, event.tenant))
+        line, event = case.line, case.event
+        about = (line.time, event.conversation, event.id, event.agent, event.tool)
+        example = Example(*about, reason, now.counterfactual, event.tenant)
+        self._offer(name, (line.epoch, line.log_partition, line.log_offset), example)
 
     def leave_out(self, line: Line, why: str) -> None:
-        if self._is_wanted(line):
+        if self._is_wanted(line.epoch):
             self._left_out[why] += 1
 
-    def add_follow_up(self, line: Line, answer: Answer) -> None:
-        about, time = answer.value["follow_up"], line.time
-        for each in about["findings"] if self._is_wanted(line) else ():
+    def add_follow_up(self, epoch: float, answer: Answer) -> None:
+        about, time = answer.value["follow_up"], iso(epoch)
+        for each in about["findings"] if self._is_wanted(epoch) else ():
             fields = each["rule"], each["reason"], each["evidence"], each["conversations"]
             self._result.across_conversations.append(TenantFinding(time, about["tenant"], *fields))
 
+    def merge(self, other: "ResultBuilder") -> None:
+        """Adds another shard's events."""
+        for field in _COUNTS:
+            total = getattr(self._result, field) + getattr(other._result, field)
+            setattr(self._result, field, total)
+        self._verdicts += other._verdicts
+        self._left_out += other._left_out
+        for name, theirs in other._groups.items():
+            if (group := self._groups.setdefault(name, theirs)) is not theirs:
+                group.count += theirs.count
+                group.counterfactual += theirs.counterfactual
+            for place, example in other._examples[name]:
+                self._offer(name, place, example)
+
     def result(self) -> Backtest:
-        result, groups = self._result, sorted(self._groups.values(), key=lambda g: -g.count)
-        result.verdicts, result.left_out = dict(self._verdicts), dict(self._left_out)
-        result.changes = [group for group in groups if group.now is not None]
-        result.unknowns = [group for group in groups if group.now is None]
+        """Its order depends only on the events, and not on which shard had them."""
+        result, examples = self._result, self._examples
+        result.verdicts = dict(sorted(self._verdicts.items()))
+        result.left_out = dict(sorted(self._left_out.items()))
+        result.changes, result.unknowns = [], []
+        names = sorted(examples, key=lambda name: (-self._groups[name].count, examples[name][0][0]))
+        for name in names:
+            group = self._groups[name]
+            group.examples = [example for _, example in examples[name]]
+            (result.unknowns if group.now is None else result.changes).append(group)
         return result
 
-    def _is_wanted(self, line: Line) -> bool:
-        return self._since <= line.epoch < self._until
+    def _offer(self, name: object, place: _Place, example: Example) -> None:
+        """Keeps the earliest examples of a group."""
+        insort(self._examples[name], (place, example), key=itemgetter(0))
+        del self._examples[name][EXAMPLES:]
+
+    def _is_wanted(self, epoch: float) -> bool:
+        return self._since <= epoch < self._until

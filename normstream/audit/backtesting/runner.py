@@ -5,7 +5,8 @@ import gc
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
+from zlib import crc32
 
 from normstream.audit.backtesting.archive_order import (
     HistoryEntry,
@@ -16,18 +17,20 @@ from normstream.audit.backtesting.archive_order import (
     read_decision,
 )
 from normstream.audit.backtesting.case import UNCERTAIN_HISTORY, BoundedVerdict, Case, verdict_in
-from normstream.audit.backtesting.divergence import Divergence
-from normstream.audit.backtesting.lists import is_in_doubt, lists_from_files, values_of
+from normstream.audit.backtesting.divergence import BucketFlags, Divergence
+from normstream.audit.backtesting.journal import END, Journal, Peers
+from normstream.audit.backtesting.lists import is_in_doubt, values_of
 from normstream.audit.backtesting.observed_halts import ObservedHalts
-from normstream.audit.backtesting.result import Backtest, ResultBuilder
+from normstream.audit.backtesting.result import ResultBuilder
 from normstream.audit.backtesting.verdict_bounds import VerdictBounds
 from normstream.engine import access
+from normstream.engine.aggregation import is_follow_up
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.engine import Engine
 from normstream.engine.io import DecisionOutput, LogEntry, Outgoing, Output, route
+from normstream.engine.state import quotas
 from normstream.engine.state.partition_state import SEP
 from normstream.evaluators.named_list import NamedList
-from normstream.policy.loader import load_policy
 from normstream.schemas import records
 from normstream.schemas.decision import Finding
 from normstream.schemas.errors import InvalidRecord
@@ -37,71 +40,69 @@ from normstream.schemas.records import Answer, Question, Record, Reserve
 from normstream.schemas.wire import read_record
 from normstream.sinks.archive.lines import ERASED, Line
 from normstream.sinks.archive.reader import Archive
-from normstream.sinks.archive.stores import Location
-from normstream.streams.policy_source import PolicySource, open_policy
 from normstream.streams.spill_store import SpillStore
 
 if TYPE_CHECKING:
     from normstream.judges.dispatcher import Handler
 
 _MEMORY_BYTES = 16 << 20  # bytes of memory for the engines' state
-_EVICT_EVERY = 256  # records
+_EVICT_EVERY, _SETTLE_EVERY = 256, 4096  # records
 _ANSWER_TIMEOUT = 120.0  # seconds for a model's answer, since no agent waits for it
 _CUT_SHORT = ("cancelled", "overloaded", "state-full")
+_FOLLOW_UPS = ("claim", "cancel", "watch")
+_CROWDED = (
+    "the policy's retention.max_entries or max_waiting may be reached, and those count all "
+    "conversations together"
+)
 _NOBODY_ASKED = Finding(rule="approval", action="block", reason="nobody was asked at the time")
-_TICK = records.Tick()
 _read_event = Event.__pydantic_validator__.validate_json
 
 
-def backtest(
-    policy: PolicySource,
-    location: Location,
-    *,
-    run_models: bool = False,
-    replays: bool = False,
-    handlers: Mapping[str, "Handler"] | None = None,
-    since: float = 0.0,
-    until: float = inf,
-) -> Backtest:
-    """With `run_models`, models and judges answer the questions that were never asked.
+class Scope(NamedTuple):
+    """Which part of an archive is compared."""
 
-    Events before `since` are decided too, because later verdicts depend on them, but not counted.
-    """
-    compiled = (
-        open_policy(policy, handlers or ()) if run_models else CompiledPolicy(load_policy(policy))
-    )
-    archive = Archive(location).require_sound()
-    return Backtester(compiled, archive, None, run_models, replays, handlers, since, until).run()
+    partitions: Collection[int] | None = None
+    replays: bool = False
+    since: float = 0.0
+    until: float = inf
+
+
+class ShardFailed(Exception):
+    """The shards can't give the result that a single process would."""
 
 
 class Backtester:
+    """With `peers`, it decides only the conversations of its own shard."""
+
     _line: Line  # the record that is being replayed; it gives the engines their offset and time
 
     def __init__(
         self,
         policy: CompiledPolicy,
         archive: Archive,
-        partitions: Collection[int] | None = None,
+        scope: Scope,
+        lists: Collection[NamedList],
+        peers: Peers | None = None,
         run_models: bool = False,
-        replays: bool = False,
         handlers: Mapping[str, "Handler"] | None = None,
-        since: float = 0.0,
-        until: float = inf,
     ) -> None:
-        self._archive, self._partitions, self._replays = archive, partitions, replays
-        numbers = partitions_of(archive) if partitions is None else partitions
+        self._archive, self._scope = archive, scope
+        self._shard, self._shards = (peers.index, peers.count) if peers else (0, 1)
+        numbers = partitions_of(archive) if scope.partitions is None else scope.partitions
         lean = policy.verdicts_only()
-        self._lists, files = list(policy.used_lists), lists_from_files(policy, archive)
+        self._lists = list(policy.used_lists)
         self._engines = {
-            n: _replay_engine(n, lean, _MEMORY_BYTES // len(numbers), files) for n in numbers
+            n: _replay_engine(n, lean, _MEMORY_BYTES // len(numbers), lists) for n in numbers
         }
         self._ledger = _replay_engine(0, lean, _MEMORY_BYTES // 4)
-        self._divergence = Divergence(archive.missing_until, policy.lifetime)
+        self._journal = Journal(self._apply_shared, peers)
+        self._turn, self._is_common_turn = 0, False
+        self._divergence = Divergence(archive.missing_until, policy.lifetime, self._journal)
         self._bounds = VerdictBounds(policy, archive.policies, self._divergence)
         self._cases: dict[tuple[int, int | None], Case] = {}  # by the event's place
         self._open: set[str] = set()
         self._observed_halts = ObservedHalts()
-        self._results = ResultBuilder(policy.hash, since, until)
+        self._results = ResultBuilder(policy.hash, scope.since, scope.until)
         self._loop = asyncio.Runner()
         self._answerer = None
         if run_models:
@@ -110,12 +111,19 @@ class Backtester:
             self._answerer = Answerer(handlers)
             self._loop.run(self._answerer.warm(policy.policy, policy.asks))
 
-    def run(self) -> Backtest:
+    def run(self) -> ResultBuilder:
+        journal, earlier_turn = self._journal, 0
         with closing(self._loop), _less_gc():
-            for count, entry in enumerate(in_time_order(self._archive, self._partitions)):
+            for count, entry in enumerate(in_time_order(self._archive, self._scope.partitions)):
                 self._replay(entry)
                 if not count % _EVICT_EVERY:
                     self._divergence.evictor.evict()
+                if not count % _SETTLE_EVERY:  # a little behind, so that shards rarely wait here
+                    journal.begin(self._turn)
+                    journal.settle(earlier_turn)
+                    earlier_turn = self._turn
+            journal.begin(END)
+            journal.settle(END)
             if self._answerer is not None:
                 self._loop.run(self._answerer.close())
         for case in self._cases.values():
@@ -123,30 +131,48 @@ class Backtester:
                 self._results.add(case, "pending", case.held)
             else:
                 self._results.leave_out(case.line, "undecided")
-        return self._results.result()
+        return self._results
 
     def _replay(self, entry: HistoryEntry) -> None:
+        """The record has the first turn. A reply to a case and each decision have one more."""
         line = self._line = entry.line
-        engine = self._engines[line.log_partition]
+        engine, begin, turn = self._engines[line.log_partition], self._journal.begin, self._turn
+        self._turn += 2 + len(entry.decisions)
+        is_sound = not entry.rejected and line.authentic is not False
+        begin(turn)
+        self._is_common_turn = True  # since any shard's events may time out now
         if line.kind in KINDS:
-            self._replay_event(engine, entry)
+            if self._is_own(line):
+                self._replay_event(engine, entry)
         elif line.kind == ERASED:
             self._divergence.erased_at = line.epoch
-            self._results.leave_out(line, "erased")
-        elif not entry.rejected and line.authentic is not False:
+            if not self._shard:
+                self._results.leave_out(line, "erased")
+        elif is_sound:
             self._replay_record(engine, line)
-        if engine.offset != line.log_offset and self._cases and engine.is_waiting:
-            self._apply(engine, _TICK)
-        for decided in entry.decisions:
+        if engine.offset != line.log_offset:  # so that log time is the same in every shard
+            self._route(engine.advance(line.log_offset, line.epoch))
+        self._is_common_turn = False
+        if not self._cases:
+            return
+        if line.kind in ("answer", "reserve") and is_sound:
+            begin(turn + 1)
+            self._recorded_reply(line)
+        for its_turn, decided in enumerate(entry.decisions, start=turn + 2):
             if case := self._cases.get((decided.log_partition, decided.event_offset)):
+                begin(its_turn)
                 self._compare(case, read_decision(decided.record))
+
+    def _is_own(self, line: Line) -> bool:
+        shards = self._shards
+        return shards == 1 or crc32((line.conversation or "").encode()) % shards == self._shard
 
     def _replay_event(self, engine: Engine, entry: HistoryEntry) -> None:
         line, data = entry.line, entry.line.record.encode()
         own = entry.decisions  # these may include other events' timeouts
         if len(own) != 1 or own[0].event_offset != line.log_offset:
             own = [each for each in own if each.event_offset == line.log_offset]
-        if line.replay is not None and not self._replays:
+        if line.replay is not None and not self._scope.replays:
             self._results.leave_out(line, "replayed")
             return
         try:
@@ -176,11 +202,7 @@ class Backtester:
 
     def _replay_record(self, engine: Engine, line: Line) -> None:
         """Replays a record that is not an event, adapted to the new policy."""
-        if line.kind in ("answer", "reserve"):
-            plain = decode(line.record)
-            if case := self._case_of(plain["question"]):
-                self._recorded_reply(case, line, plain)
-        elif line.kind == "list_part":
+        if line.kind == "list_part":
             if (part := records.ListPart.model_validate_json(line.record)).name in self._lists:
                 self._apply(engine, part)
         elif line.kind == "control":
@@ -189,7 +211,7 @@ class Backtester:
                 change = {"do": "lists", "lists": change["lists"]}
             if change["do"] != "policy":
                 self._apply(engine, records.Control(number=engine.control + 1, change=change))
-        elif line.kind in ("vote", "revoke", "claim", "cancel", "watch"):
+        elif line.kind in ("vote", "revoke") or (line.kind in _FOLLOW_UPS and self._is_own(line)):
             try:
                 record = read_record(line.record.encode(), "")[0]
             except InvalidRecord:
@@ -201,7 +223,10 @@ class Backtester:
                 # If this policy permits no such grant, the person's answer still counts.
                 self._apply(engine, record.model_copy(update={"grant": None}))
 
-    def _recorded_reply(self, case: Case, line: Line, plain: dict[str, Any]) -> None:
+    def _recorded_reply(self, line: Line) -> None:
+        plain = decode(line.record)
+        if (case := self._case_of(plain["question"])) is None:
+            return
         # The ledger is asked again, but at the moments when it was asked, so that races repeat.
         if case.reserve is not None and case.reserve.question == plain["question"]:
             self._reserve(case)
@@ -213,8 +238,8 @@ class Backtester:
 
     def _reserve(self, case: Case) -> None:
         if case.reserve is not None and case.reserved is None:
-            outputs = self._ledger.apply(_entry(self._line, case.reserve))
-            case.reserved = [output for output in outputs if isinstance(output, Answer)]
+            self._journal.write(_entry(self._line, case.reserve))
+            case.reserved = self._journal.catch_up()
 
     def _apply_ledger_answers(self, case: Case) -> None:
         asked, answers = case.reserve, case.reserved
@@ -279,14 +304,17 @@ class Backtester:
 
     def _apply(self, engine: Engine, record: Record, data: bytes = b"") -> None:
         self._route(engine.apply(_entry(self._line, record, data)))
+        if self._shards > 1 and engine.fill * self._shards >= quotas.FIRST_FILL:
+            raise ShardFailed(_CROWDED)
 
     def _route(self, outputs: list[Output]) -> None:
-        route(
-            outputs,
-            on_decision=self._on_decision,
-            on_question=self._on_question,
-            on_outgoing=self._on_outgoing,
-        )
+        if outputs:
+            route(
+                outputs,
+                on_decision=self._on_decision,
+                on_question=self._on_question,
+                on_outgoing=self._on_outgoing,
+            )
 
     def _on_decision(self, output: DecisionOutput) -> None:
         if case := self._cases.get((output.partition, output.entry.offset)):
@@ -297,15 +325,23 @@ class Backtester:
             case.questions[question.id] = question
 
     def _on_outgoing(self, record: Outgoing) -> None:
-        if isinstance(record, Reserve) and record.conversation is not None:
-            for output in self._ledger.apply(_entry(self._line, record)):
-                if isinstance(output, Answer):
-                    self._results.add_follow_up(self._line, output)
-        elif isinstance(record, Reserve) and record.answer:
+        if isinstance(record, Reserve) and record.answer and record.conversation is None:
             if case := self._case_of(record.question):
                 case.reserve, case.reserved = record, None
         elif not isinstance(record, Answer):
-            self._ledger.apply(_entry(self._line, record))
+            order = record.question if self._is_common_turn else ""
+            self._journal.write(_entry(self._line, record), order)
+
+    def _apply_shared(self, change: LogEntry | BucketFlags) -> list[Answer]:
+        """Applies any shard's change to this one's copy, and returns the ledger's answers."""
+        if isinstance(change, BucketFlags):
+            self._divergence.apply(change)
+            return []
+        answers = [output for output in self._ledger.apply(change) if isinstance(output, Answer)]
+        if not self._shard:
+            for answer in filter(is_follow_up, answers):
+                self._results.add_follow_up(change.time, answer)
+        return answers
 
     def _case_of(self, question: str) -> Case | None:
         partition, offset, *_ = [*question.split("-"), ""]

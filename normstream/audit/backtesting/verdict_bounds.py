@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from normstream.audit.backtesting.archive_order import RecordedDecision, RecordedFinding
 from normstream.audit.backtesting.case import (
@@ -34,6 +35,7 @@ from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.findings import APPROVE, BLOCK, HALT, verdict_of
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.evaluators.step import Step
+from normstream.evaluators.tally import Tally
 from normstream.schemas.decision import Decision, Finding, Verdict
 from normstream.sinks.archive.fingerprints import Fingerprint, fingerprint
 
@@ -51,7 +53,7 @@ class VerdictBounds:
         remembering = (*policy.committers, *policy.stop_watchers)
         norms = (NormInputs(n, remembers=n in remembering) for n in policy.norms if n.stops)
         self._norms = sorted(norms, key=attrgetter("phase"))
-        self._is_tallied = lru_cache(maxsize=4096)(self._tallies_select)
+        self._tallies_on = lru_cache(maxsize=4096)(self._tallies_select)
         self._phases = [(n, list(each)) for n, each in groupby(self._norms, attrgetter("phase"))]
 
     def evaluate(self, case: Case, old: RecordedDecision) -> BoundedVerdict:
@@ -64,7 +66,8 @@ class VerdictBounds:
         flags.respelled |= case.line.respelled
         was, now = verdict_in(old, observing), verdict_in(new, observing)
         doubts = case.line.redacted or case.unanswered or flags.redacted or flags.uncertain
-        if was == now == "allow" and not (doubts or flags.halt_changed or self._is_at_risk(case)):
+        doubts = doubts or flags.halt_changed
+        if was == now == "allow" and not (doubts or self._is_at_risk(case, flags)):
             return _ALLOWED[flags.changed]
         found = self._range(case, old, flags)
         low, high = found.low, max(found.low, found.high)
@@ -100,17 +103,22 @@ class VerdictBounds:
                     inputs, case, keys, uncertain=uncertain, changed=changed
                 )
 
-    def _is_at_risk(self, case: Case) -> bool:
+    def _is_at_risk(self, case: Case, flags: DivergenceFlags) -> bool:
         """Whether a tally whose state has diverged may apply to the event."""
-        return not self._divergence.is_whole and self._is_tallied(case.event.kind, case.event.tool)
+        tallies, divergence = self._tallies_on(case.event.kind, case.event.tool), self._divergence
+        if not tallies:
+            return False
+        if flags.changed or divergence.has_gaps:
+            return True
+        return any(tally.shared for tally in tallies) and divergence.is_ledger_flagged()
 
-    def _tallies_select(self, kind: str, tool: str | None) -> bool:
-        selections = (inputs.tally.selects for inputs in self._norms if inputs.tally)
-        return any(
-            kind in selects.kinds
-            and (kind != "tool_call" or glob_matcher(selects.selector.tool or ["*"])(tool or ""))
-            for selects in selections
-        )
+    def _tallies_select(self, kind: str, tool: str | None) -> list[Tally[Any]]:
+        return [
+            tally
+            for inputs in self._norms
+            if (tally := inputs.tally) and kind in tally.selects.kinds
+            if kind != "tool_call" or glob_matcher(tally.selects.selector.tool or ["*"])(tool or "")
+        ]
 
     def _range(self, case: Case, old: RecordedDecision, flags: DivergenceFlags) -> ActionRange:
         found, new = ActionRange(counterfactual=flags.changed), case.decisions[-1]

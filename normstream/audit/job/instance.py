@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from normstream.audit.backtesting.archive_order import partitions_of
-from normstream.audit.backtesting.runner import Backtester
+from normstream.audit.backtesting.parallel import backtest_archive
+from normstream.audit.backtesting.runner import Scope
 from normstream.audit.reporting.builder import Report, build_report
 from normstream.audit.reporting.csv import Tables, csv_tables, merge_tables, packed_tables
 from normstream.audit.reporting.merge import merge
@@ -74,7 +75,9 @@ def _report_on_share(order: Order, index: int, count: int, tables: Tables) -> Re
         policy = compile_logged(order.policy)
         if LEDGER in policy.asks or policy.aggregators:  # shared state ties partitions together
             mine = partitions_of(archive) if index == 0 else []
-        found.backtest = Backtester(policy, archive, mine, order.run_models, order.replays).run()
+        found.backtest = backtest_archive(
+            policy, archive, Scope(mine, order.replays), order.run_models
+        )
     return found
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from normstream.audit.backtesting.runner import backtest
+from normstream.audit.backtesting.parallel import backtest
 from normstream.audit.reporting.builder import Report, build_report
 from normstream.audit.reporting.csv import csv_tables
 from normstream.audit.reporting.html import render

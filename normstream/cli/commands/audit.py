@@ -60,6 +60,9 @@ def verify(archive: str, as_json: bool, **options: Any) -> None:
 @archive_argument
 @click.option("--run-models", is_flag=True, help="Ask models and judges what they were not asked.")
 @click.option("--fail-on-change", is_flag=True, help="Exit 1 if a verdict changes or is unknown.")
+@click.option(
+    "--processes", type=click.IntRange(1), metavar="N", help="By default, one for each core."
+)
 @archiving.since_option
 @archiving.until_option
 @archiving.replays_option

@@ -10,6 +10,7 @@ from normstream.engine.state.partition_state import SEP, Count, State
 
 # By the first letter of a holder's name: its kind, and the fill from which its quota applies.
 _KINDS = {"c": ("conversation", 0.5), "a": ("agent", 0.7), "t": ("tenant", 0.9)}
+FIRST_FILL = min(fill for _, fill in _KINDS.values())
 _MIN_SHARE = 10  # the smallest quota
 
 
