@@ -1,7 +1,8 @@
 """The TypeScript client beside the Python one: a check and a guarded call, through one service.
 
 Figures are for one caller, who waits for each reply. `cpu_us` is the client's own CPU time, over
-all its threads, and `median_ms` is how long the caller waits.
+all its threads, and `median_ms` is how long the caller waits. `bare fetch` is a check without the
+client, and shows how much of the cost is Node's own.
 """
 
 import json
@@ -15,7 +16,7 @@ from normstream import Event, Gate
 from tests.support.service import ServiceProcess, new_token
 from tests.support.typescript import new_project, run
 
-WARM_UP, CALLS, ROUNDS = 1000, 500, 3
+WARM_UP, CALLS, ROUNDS = 1000, 400, 3
 _PROGRAM = """
 import { Gate } from "normstream";
 
@@ -23,7 +24,13 @@ const [warmUp, calls] = process.argv.slice(2).map(Number);
 const gate = new Gate({ agent: "support" });
 const args = { customer: "cus_9", amount: 75 };
 const refund = gate.tool("refund", () => "refunded");
+const headers = { authorization: `Bearer ${process.env.NORMSTREAM_TOKEN}` };
 const contenders = {
+  async "bare fetch"(conversation) {
+    const event = { conversation, kind: "tool_call", agent: "support", tool: "refund", args };
+    const request = { method: "POST", headers, body: JSON.stringify(event) };
+    await (await fetch(`${process.env.NORMSTREAM_SERVICE}/v1/check`, request)).json();
+  },
   async check(conversation) {
     const decision = await gate.check({ conversation, kind: "tool_call", tool: "refund", args });
     if (!decision.allowed) throw new Error(decision.reason);
@@ -31,8 +38,10 @@ const contenders = {
   "guarded call": (conversation) => refund(args, { conversation }),
 };
 const figures = {};
-for (const [name, work] of Object.entries(contenders)) {
+for (const work of Object.values(contenders)) {
   for (let n = 0; n < warmUp; n++) await work(`c${n % 100}`);
+}
+for (const [name, work] of Object.entries(contenders)) {
   const [before, waits] = [process.cpuUsage(), []];
   for (let n = 0; n < calls; n++) {
     const started = performance.now();
@@ -89,12 +98,12 @@ def measure():
                 samples["TypeScript"].append(json.loads(run(*node, cwd=project, env=env)))
                 samples["Python"].append(_python(service.url, token))
     return {
-        what: {
-            client: {
+        client: {
+            what: {
                 "cpu_us": round(median(each[what][0] for each in rounds)),
                 "median_ms": round(median(each[what][1] for each in rounds), 2),
             }
-            for client, rounds in samples.items()
+            for what in rounds[0]
         }
-        for what in ("check", "guarded call")
+        for client, rounds in samples.items()
     }

@@ -32,7 +32,8 @@ export function toJson(value: unknown, lenient = false, parents: object[] = []):
       return standIn(`a ${typeof value}`);
   }
   if (typeof value !== "object" || value === null) return value ?? null;
-  if (parents.includes(value)) return standIn("a circular reference");
+  // A stand-in would not do: the paths through a graph with cycles can be too many to list.
+  if (parents.includes(value)) throw new TypeError("a circular reference has no JSON form");
   if (parents.length > MAX_DEPTH) throw new TypeError(`it is nested over ${MAX_DEPTH} levels deep`);
 
   const path = [...parents, value];
@@ -44,11 +45,17 @@ export function toJson(value: unknown, lenient = false, parents: object[] = []):
     const plain = value.toJSON();
     if (plain !== value) return inner(plain);
   }
-  if (Array.isArray(value) || value instanceof Set) return Array.from(value, inner);
+  if (Array.isArray(value) || value instanceof Set || isTypedArray(value)) {
+    return Array.from(value as Iterable<unknown>, inner);
+  }
   // A function can read its argument's getters, but a model is not shown a result's.
   const fields = lenient ? entriesOf(value) : [...entriesOf(value), ...gettersOf(value)];
   const entries = fields.filter(([, item]) => item !== undefined);
   return Object.fromEntries(entries.map(([key, item]) => [inner(key), inner(item)]));
+}
+
+function isTypedArray(value: object): boolean {
+  return ArrayBuffer.isView(value) && Symbol.iterator in value;
 }
 
 function entriesOf(value: object): [string, unknown][] {
@@ -58,7 +65,8 @@ function entriesOf(value: object): [string, unknown][] {
     throw new TypeError("a Map has keys that are the same as text");
   }
   if (value instanceof Error) {
-    return Object.entries({ ...value, name: value.name, message: value.message });
+    const { name, message, cause } = value;
+    return Object.entries({ ...value, name, message, cause });
   }
   // Streams, promises, responses and the like hold content that their fields don't show.
   const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);

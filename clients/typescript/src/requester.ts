@@ -21,6 +21,7 @@ const RETRY_MS = 100;
 const POLL_MS = 25_000; // shorter than the timeouts of common proxies
 const CANCEL_MS = 120_000; // how long a cancel is tried again
 const CANCEL_TRY_MS = 3_000;
+const MAX_BODY = 4_000_000; // the service may hang up on a longer one before it says why
 // Asking again would change nothing.
 const BLOCKING: Record<number, string> = { 400: INVALID, 413: INVALID, 403: "forbidden" };
 
@@ -66,6 +67,13 @@ export class Requester {
       body = JSON.stringify(toJson(event, isResult));
     } catch (error) {
       return refusal(about, INVALID, (error as Error).message);
+    }
+    if (body.length > MAX_BODY) {
+      return refusal(
+        about,
+        INVALID,
+        "the event is over the limit of 1 MB; send a reference to the data",
+      );
     }
     const sent: Submission = { event, about, body, attempts: [] };
     try {

@@ -119,6 +119,12 @@ describe("guarded functions", () => {
     "a Set": () => returning({ found: new Set([secret]) }),
     bytes: () => returning(Buffer.from(secret)),
     "a returned error": () => returning({ failure: new Error(secret) }),
+    "an error's cause": () => returning(new Error("failed", { cause: secret })),
+    "a graph with cycles": () => {
+      const nodes = Array.from({ length: 30 }, () => ({ secret, links: [] as unknown[] }));
+      for (const node of nodes) node.links = nodes;
+      return returning(nodes);
+    },
     "a response": () => returning(new Response(secret)),
     "a stream": () => returning({ body: new Blob([secret]).stream() }),
     "a promise in a field": () => returning({ later: Promise.resolve(secret) }),
@@ -137,7 +143,7 @@ describe("guarded functions", () => {
 
   test("a result with no JSON form is returned as it is", async () => {
     const odd: Record<string, unknown> = { n: Number.NaN, big: 2n ** 70n, cut: "\ud83d", f() {} };
-    odd.self = odd;
+    odd.embedding = new Float32Array(2);
     assert.equal(await returning(odd), odd);
     assert.equal(await returning(undefined), undefined);
   });
@@ -236,6 +242,12 @@ describe("masks", () => {
     assert.deepEqual(await Promise.all(shapes("ann@corp.io").map(returning)), shapes("[email]"));
   });
 
+  test("a result that is too long to read is not let through unmasked", async () => {
+    for (const words of [1e6, 3e6]) {
+      await thrown(returning(`${"a ".repeat(words)}ann@corp.io`), Blocked);
+    }
+  });
+
   test("an error is masked, and nothing of the original is left", async () => {
     const error = await thrown(throwing(new TypeError("no user ann@corp.io")), Error);
     assert.equal(String(error), "TypeError: no user [email]");
@@ -261,7 +273,7 @@ describe("bad input", () => {
     [circular, /circular/],
     [JSON.parse(`${'{"a":'.repeat(5000)}1${"}".repeat(5000)}`), /nested/],
     [{ text: "a".repeat(2e6) }, /limit of 1 MB/],
-    [{ text: "a".repeat(5e6) }, /over/],
+    [{ text: "a".repeat(5e6) }, /event is over the limit/],
     [["cus_9", 75], /args/],
   ];
   for (const [args, cause] of unreadable) {
