@@ -16,7 +16,7 @@ from normstream import Event, Gate
 from tests.support.service import ServiceProcess, new_token
 from tests.support.typescript import new_project, run
 
-WARM_UP, CALLS, ROUNDS = 1000, 400, 3
+WARM_UP, CALLS, ROUNDS = 700, 300, 3
 _PROGRAM = """
 import { Gate } from "normstream";
 
