@@ -42,6 +42,7 @@ LARGE_TOOLS = {
     "typescript": Tool("The TypeScript client's tools", package="clients/typescript"),
     "oidc-provider": Tool("An OpenID Connect provider", npm="oidc-provider"),
     "schemathesis": Tool("Schemathesis", pip="schemathesis==4.32.5"),
+    "litellm": Tool("The LiteLLM proxy", pip="litellm[proxy]==1.108.22"),
     "opa": Tool("Open Policy Agent", conda="opa=1.17"),
     "wrk": Tool("wrk", conda="wrk=4.2"),
     "claude": Tool("Claude Code", npm="coding-agents"),

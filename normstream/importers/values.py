@@ -40,7 +40,7 @@ def first_text(fields: Json, *keys: str) -> str | None:
 def parsed(value: Any) -> Any:
     """Logs often hold JSON inside a string."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             return json.loads(value, strict=False)
     return value
 

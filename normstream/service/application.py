@@ -14,6 +14,7 @@ from normstream.service.bodies import read_query
 from normstream.service.endpoints import ENDPOINTS, Endpoint, Work
 from normstream.service.http_server import Exchange
 from normstream.service.intent_feeds import IntentFeeds
+from normstream.service.litellm import endpoint as litellm
 from normstream.service.metrics import Metrics
 from normstream.service.problems import Problem
 from normstream.service.quotas import Quotas, weight_of
@@ -44,6 +45,7 @@ class Service:
         self.host, self.quotas, self.flags = host, quotas, flags
         self.batcher, self.metrics = Batcher(host), Metrics()
         self.intents, self.results = IntentFeeds(host, target), RecentResults(target)
+        self.guardrail = litellm.Guardrail(target)
         self.is_closing = False
         self._authenticator = authenticator
         self._tasks: set[asyncio.Task[None]] = set()
@@ -111,6 +113,8 @@ class Service:
 
 
 def _token_of(exchange: Exchange) -> str:
+    if exchange.path == litellm.PATH and b"x-api-key" in exchange.headers:
+        return exchange.headers[b"x-api-key"].strip().decode("latin-1")
     scheme, _, token = exchange.headers.get(b"authorization", b"").partition(b" ")
     return token.strip().decode("latin-1") if scheme.lower() == b"bearer" else ""
 

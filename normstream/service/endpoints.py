@@ -20,6 +20,7 @@ from normstream.schemas.wire import cancel_of, encode_record
 from normstream.service import bodies, executor_api
 from normstream.service.batching import Reply
 from normstream.service.bodies import read
+from normstream.service.litellm import endpoint as litellm
 from normstream.service.session import Session
 from normstream.streams.host import Request
 
@@ -198,4 +199,5 @@ ENDPOINTS = {
     b"/v1/intents": Endpoint(executor_api.intents, ("wait",)),
     b"/v1/result": Endpoint(executor_api.result, ("wait",)),
     b"/v1/records": Endpoint(records, ("attempt", "purpose")),
+    litellm.PATH: Endpoint(litellm.guard),
 }

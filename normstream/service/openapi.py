@@ -11,6 +11,7 @@ from normstream.schemas.json_schemas import PORTABLE_NAME, Schema, schemas_of
 from normstream.schemas.records import Status, Waiting
 from normstream.service import bodies, executor_api
 from normstream.service.endpoints import DEFAULT_WAIT_SECONDS, ENDPOINTS, JSON_LINES
+from normstream.service.litellm.payloads import GuardrailReply, GuardrailRequest
 from normstream.service.problems import PROBLEM_JSON
 
 
@@ -100,6 +101,12 @@ _OPERATIONS = {
         "lines, and its last line is the reply or a problem.",
         bodies.WireRecord,
         Decision | Status,
+    ),
+    "litellm_basic_guardrail_api": Operation(
+        "Be a guardrail of the LiteLLM gateway",
+        "LiteLLM's generic guardrail API. The token may also be in the header `x-api-key`.",
+        GuardrailRequest,
+        GuardrailReply,
     ),
 }
 _PARAMETERS: dict[str, tuple[str, Schema]] = {

@@ -117,6 +117,7 @@ async def listening(
             for chore in chores:
                 chore.cancel()
             await asyncio.gather(service.intents.close_idle(0), service.results.close())
+            await service.guardrail.markers.close()
             logger.info("stopped")
 
 

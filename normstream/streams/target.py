@@ -74,12 +74,12 @@ class Target:
 
         return await group_offsets.committed(self.kafka or "", self.prefix, named)
 
-    async def positions_at(self, time: float) -> Positions:
-        """Where the decisions since that time start."""
+    async def positions_at(self, time: float, stream: Stream = "decisions") -> Positions:
+        """Where the stream's records since that time start."""
         if self.log is not None:
             from normstream.streams.embedded import sqlite_feed
 
-            return await asyncio.to_thread(sqlite_feed.positions_at, self.log, time)
+            return await asyncio.to_thread(sqlite_feed.positions_at, self.log, time, stream)
         from normstream.streams.kafka import group_offsets
 
-        return await group_offsets.positions_at(self.kafka or "", self.prefix, time)
+        return await group_offsets.positions_at(self.kafka or "", self.prefix, time, stream)

@@ -54,11 +54,13 @@ def _read(page):
 
 
 BLOCKS = [block for page in PAGES for block in _read(page)[0]]
+# They are for LiteLLM, and tests/service/litellm runs them in it.
+LITELLM_FILES = [b for b in BLOCKS if b.page.name == "litellm.md" and b.language != "sh"]
 INLINE = sorted({span for page in PAGES for span in _read(page)[1]})
 
 
 def each_block(language):
-    found = [block for block in BLOCKS if block.language == language]
+    found = [b for b in BLOCKS if b.language == language and b not in LITELLM_FILES]
     return pytest.mark.parametrize("block", found, ids=str)
 
 

@@ -131,11 +131,13 @@ def committed(path: str | os.PathLike[str], named: str) -> dict[str, Positions]:
     return {name: {("decisions", 0): at} for name, at in groups.items() if name.startswith(named)}
 
 
-def positions_at(path: str | os.PathLike[str], when: float) -> Positions:
+def positions_at(
+    path: str | os.PathLike[str], when: float, stream: Stream = "decisions"
+) -> Positions:
     query = "SELECT position + 1 FROM records WHERE time < ? ORDER BY position DESC LIMIT 1"
     with opened(path) as log:
         found = log.execute(query, (when,)).fetchall()
-    return {("decisions", 0): found[0][0] if found else 0}
+    return {(stream, 0): found[0][0] if found else 0}
 
 
 def _by_stream(positions: Positions) -> dict[int, int]:

@@ -31,13 +31,15 @@ async def committed(addresses: str, prefix: str, named: str) -> dict[str, Positi
         }
 
 
-async def positions_at(addresses: str, prefix: str, time: float) -> Positions:
+async def positions_at(
+    addresses: str, prefix: str, time: float, stream: Stream = "decisions"
+) -> Positions:
     topics = Topics(prefix)
     async with Brokers(addresses).admin() as admin:
-        partitions = partitions_of(await topics.require(admin, topics.decisions))
+        partitions = partitions_of(await topics.require(admin, topics.name(stream)))
         ends = await admin.end_offsets(partitions)  # first, so that nothing slips in between
         found = await admin.offsets(partitions, OffsetSpec.for_timestamp(int(time * 1000)))
-    return {("decisions", p[1]): found[p] if found[p] >= 0 else ends[p] for p in partitions}
+    return {(stream, p[1]): found[p] if found[p] >= 0 else ends[p] for p in partitions}
 
 
 async def backlog_of(

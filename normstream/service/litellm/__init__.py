@@ -1,0 +1,1 @@
+"""An adapter for LiteLLM's generic guardrail API. Start at `endpoint.py`."""
