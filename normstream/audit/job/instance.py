@@ -16,7 +16,8 @@ from normstream.audit.reporting.csv import Tables, csv_tables, merge_tables, pac
 from normstream.audit.reporting.merge import merge
 from normstream.audit.reporting.writer import publish
 from normstream.audit.verification import Verification, check_chain, check_files, conclude
-from normstream.engine.compiled_policy import LEDGER, compile_logged
+from normstream.engine.compiled_policy import LEDGER, CompiledPolicy, compile_logged
+from normstream.schemas.definitions import PINNED
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.json_values import decode, encode
 from normstream.sinks.archive.anchors import Anchor
@@ -73,12 +74,20 @@ def _report_on_share(order: Order, index: int, count: int, tables: Tables) -> Re
     found.verification = checked
     if order.policy is not None:
         policy = compile_logged(order.policy)
-        if LEDGER in policy.asks or policy.aggregators:  # shared state ties partitions together
+        if count > 1 and _ties_partitions(policy, archive):
             mine = partitions_of(archive) if index == 0 else []
         found.backtest = backtest_archive(
             policy, archive, Scope(mine, order.replays), order.run_models
         )
     return found
+
+
+def _ties_partitions(policy: CompiledPolicy, archive: Archive) -> bool:
+    """Whether the ledger is in use. It pins an MCP server's definitions under any policy."""
+    if LEDGER in policy.asks or policy.aggregators:
+        return True
+    parts = (part for part in archive.parts.values() if part.stream == "events")
+    return any((line.tool or "").endswith(PINNED) for part in parts for line in archive.lines(part))
 
 
 def run(code: Path, root: Path) -> None:

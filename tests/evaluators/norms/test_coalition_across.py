@@ -284,5 +284,7 @@ def test_a_backtest_finds_unequal_treatment_in_messages(open_log):  # noqa: F811
     log = open_log()
     for event in treatment(8, biased_message):
         log.event(**event.model_dump(exclude_none=True))
-    (found,) = audit.backtest(coalition_policy(TEAMS), log.write()).across_conversations
+    tested = audit.backtest(coalition_policy(TEAMS), log.write())
+    assert audit.backtest(coalition_policy(TEAMS), log.archive, processes=2) == tested
+    (found,) = tested.across_conversations
     assert "ann approved 6 of 6 times" in found.reason
