@@ -6,52 +6,41 @@ It does no I/O and reads no clock, so replaying the log repeats it exactly.
 from collections.abc import Iterable, Iterator, Mapping
 from math import inf
 
-from normstream.engine import access, aggregation, commit, control, halts, idempotency
+from normstream.engine import (
+    admission,
+    aggregation,
+    commit,
+    control,
+    idempotency,
+    resumption,
+)
 from normstream.engine.compiled_policy import CompiledPolicy
-from normstream.engine.evaluation import Evaluation
 from normstream.engine.idempotency import for_tenant
-from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output, covers
+from normstream.engine.io import LogEntry, Output
 from normstream.engine.limits import ledger
 from normstream.engine.limits.judge_budget import spend
-from normstream.engine.masking import masked_step, published_unevaluated
-from normstream.engine.pending import approvals, before_policy, grants
-from normstream.engine.pending.queue import PendingQueue, approval_of, entry_of
-from normstream.engine.state import migration, quotas, retention, tenants
+from normstream.engine.masking import masked_step
+from normstream.engine.pending import before_policy
+from normstream.engine.pending.queue import PendingQueue
+from normstream.engine.state import migration, retention, tenants
 from normstream.engine.state.eviction import EVICT_EVERY, RECORD_BYTES, Evictor, SpillBackend
 from normstream.engine.state.partition_state import (
-    NOBODY,
-    SEP,
     VERSION,
-    IdempotencyRecord,
-    PendingEvent,
     State,
-    conversation_of,
 )
 from normstream.engine.state.store import Row
 from normstream.engine.workload import Workload, workload
 from normstream.evaluators.named_list import NamedList
 from normstream.evaluators.step import Step
 from normstream.schemas import records
-from normstream.schemas.decision import Decision, Finding
+from normstream.schemas.decision import Finding
 from normstream.schemas.errors import Unavailable
-from normstream.schemas.event import Event, call_digest, content_digest
+from normstream.schemas.event import Event
 from normstream.schemas.records import Approval, Question, Receipt, Reserve
 
 __all__ = ["VERSION", "Engine"]
 
 _MAY_REPAIR = (records.Control, records.ListPart)  # these bring a new policy, and its lists
-_LATE = "no answer came in time"
-_NOT_OPEN = "this request is not open; it was answered or has expired"
-_NO_GRANT = "no such grant is in force; it was revoked or has expired"
-_FULL = (
-    "normstream's memory is full for this {}, and it won't forget to make room; raise "
-    "retention.max_entries or shorten retention.horizon"
-)
-_EXPIRED = Finding(
-    rule="approval",
-    action="block",
-    reason="nobody approved it in time; ask again with a new id if it is still needed",
-)
 
 
 class Engine:
@@ -142,6 +131,10 @@ class Engine:
         """Whether an event is pending or a webhook is undelivered."""
         return bool(self._state.pending.values or self._state.notices.values)
 
+    def note_flushed(self, offset: int) -> None:
+        """The log is on disk up to here. It affects only which replies are durable."""
+        self._state.flushed = max(self._state.flushed, offset)
+
     def next_deadline(self) -> float | None:
         """The log time at which a Tick is due, unless another record comes."""
         deadline = min(self._queue.next_deadline(), self._queue.unclaimed.next_deadline())
@@ -201,7 +194,7 @@ class Engine:
         """Blocks a pending event. No log records this, so it is only for replaying history."""
         outputs = self._state.outputs = []
         if (pending := self._state.pending.get(key)) is not None:
-            self._resume(key, pending, finding)
+            resumption.resume(self._state, self._queue, key, pending, finding)
         return outputs
 
     def apply(self, entry: LogEntry) -> list[Output]:
@@ -217,7 +210,7 @@ class Engine:
         if not state.control and before_policy.keep(state, entry):
             return outputs
         if isinstance(record, Event):
-            self._submit(entry, record)
+            admission.submit(state, self._queue, entry, record)
         elif isinstance(record, records.Signed) and not entry.authentic:
             reason = f"this {record.kind} is not signed with a key that may make it"
             state.reject(entry, reason, forged=True)
@@ -243,7 +236,7 @@ class Engine:
             queue.unclaimed.reindex()
         if (now >= queue.due or now >= queue.unclaimed.due) and not state.unusable_policy:
             while overdue := queue.pop_due():
-                self._time_out(*overdue)
+                resumption.time_out(state, queue, *overdue)
             queue.unclaimed.expire()
         if now > state.sweep_at and clock.confirmed > state.sweep_at:
             retention.sweep(state)
@@ -253,11 +246,11 @@ class Engine:
         state = self._state
         match record := entry.record:
             case Event():
-                self._submit(entry, record)
+                admission.submit(state, self._queue, entry, record)
             case records.Answer() if aggregation.is_follow_up(record):
                 aggregation.publish(state, self._queue, entry, record)
             case records.Answer():
-                self._answer(entry, record)
+                resumption.take_answer(state, self._queue, entry, record)
             case records.Reserve() if record.conversation is not None:
                 aggregation.aggregate(state, entry, record)
             case records.Reserve():
@@ -272,13 +265,11 @@ class Engine:
             case records.Watch():
                 idempotency.watch(state, entry, record)
             case records.Cancel():
-                self._cancel(entry, record)
+                resumption.cancel(state, self._queue, entry, record)
             case records.Vote():
-                self._vote(entry, record)
-            case records.Revoke() if grants.revoke(state, [record.grant]):
-                state.reply(entry.caller, Receipt())
+                resumption.take_vote(state, self._queue, entry, record)
             case records.Revoke():
-                self._refuse_vote(entry, _NO_GRANT)
+                resumption.revoke(state, entry, record)
             case records.Control():
                 control.take_control(state, entry, record)
                 for kept in before_policy.take(state) if state.control else ():
@@ -288,177 +279,3 @@ class Engine:
                 state.reply(entry.caller, Receipt())
             case records.Probe():
                 state.reply(entry.caller, control.status(state, record))
-
-    def _submit(self, entry: LogEntry, event: Event) -> None:
-        """Admits an event under its id, and has it evaluated unless it is a repeat."""
-        state, policy, is_verified = self._state, self._state.policy, event.identity is not None
-        call = event.reply_to if event.kind == "tool_result" else None
-        conversation = tenants.conversation_key(
-            state, entry.replay, event.conversation, event.tenant, None if is_verified else call
-        )
-        key = f"{conversation}{SEP}{event.id}"
-        digest = content_digest(event, entry.data)
-
-        # A known id gets its recorded decision, unless that is outdated or was cancelled.
-        earlier, pending = state.ids.get(key), None
-        if is_verified or state.executed.values:
-            if refused := access.refusal_of_event(state, entry, event, conversation, earlier):
-                return self._refuse(entry, event, *refused)
-            if call is not None:
-                entry, event = access.result_for_caller(state, entry, event, conversation)
-        if earlier is not None:
-            if idempotency.is_outdated(state, entry, event, earlier, digest):
-                entry, event = access.call_for_caller(entry, event, earlier)
-                pending = idempotency.reopen(state, entry, event, key, earlier)
-            elif not idempotency.is_void(entry, event, earlier, digest):
-                decision = idempotency.repeat(state, entry, event, key, earlier, digest)
-                return self._emit(entry, event, decision, durable=earlier.tool is not None)
-        ends_call = call is not None and idempotency.note_outcome(state, event, conversation)
-        if policy is None:
-            reason = "no policy has been published to this log"
-            return self._refuse(entry, event, "no-policy", reason)
-
-        if earlier is not None:
-            id_record = earlier.blank(digest, NOBODY if pending else entry.caller)
-        else:
-            id_record = IdempotencyRecord(0.0, digest, entry.caller)
-            if state.count() >= state.quotas_from:
-                id_record.holders = quotas.holders_of(conversation, event.tenant, event.agent)
-                # The result of an allowed call is always admitted.
-                if not ends_call and (full := quotas.state_full_for(state, id_record.holders)):
-                    return self._refuse_as_full(entry, event, conversation, full)
-                quotas.add_entries(state, id_record.holders, 1)
-        if event.tenant is not None or state.tenancies.values or state.tenancies.spilled:
-            tenants.note_use(state, entry.replay, event.conversation, event.tenant)
-        if event.identity is not None or state.owners.values or state.owners.spilled:
-            access.note_sender(state, entry, event, conversation, id_record)
-        if event.kind == "tool_call":
-            id_record.agent, id_record.tool = event.agent, event.tool
-            if event.context and state.version > 1:
-                id_record.call_digest = call_digest(event)
-            if policy.keeps_args_of(id_record.tool):
-                id_record.args = event.args or {}
-        if pending is not None and earlier is not None and earlier.mask is not None:
-            # An executor presents the masked form, and the id must still fit the original.
-            id_record.digest, id_record.call_digest = earlier.digest, earlier.call_digest
-            id_record.mask = earlier.mask
-
-        evaluation = Evaluation(
-            state, self._queue, policy, entry, event, conversation, key, id_record, pending
-        )
-        evaluation.decide()
-        if event.kind == "tool_result" and policy.trusts_results_of(evaluation.step.tool or ""):
-            access.note_reporter(state, conversation, evaluation.step.tool or "")
-        if id_record.verdict == "asking":
-            state.ids.put(key, id_record, state.now)
-        return None
-
-    def _refuse_as_full(self, entry: LogEntry, event: Event, conversation: str, full: str) -> None:
-        names = event.conversation, event.agent, event.tenant
-        if halt := halts.find_halt(self._state, conversation, *names):
-            self._refuse(entry, event, halt.rule, halt.reason)
-        else:
-            self._refuse(entry, event, "state-full", _FULL.format(full))
-
-    def _refuse(self, entry: LogEntry, event: Event, rule: str, reason: str) -> None:
-        self._emit(entry, event, self._state.refusal(event.id, event.conversation, rule, reason))
-
-    def _emit(
-        self, entry: LogEntry, event: Event, decision: Decision | None, *, durable: bool = False
-    ) -> None:
-        """Outputs a decision that needed no evaluation. Only an allow can be `durable`."""
-        state = self._state
-        if decision is not None:
-            place = state.partition, state.offset, state.now
-            decision, durable = for_tenant(decision, event.tenant), durable and bool(decision)
-            output = DecisionOutput(decision, entry, *place, entry.caller, durable)
-            output.masked_input = published_unevaluated(state, entry, event, decision)
-            state.outputs.append(output)
-
-    def _resume(self, key: str, pending: PendingEvent, refusal: Finding | None = None) -> None:
-        state, id_record = self._state, self._state.ids.get(key)
-        assert id_record is not None and state.policy is not None  # both outlast a pending event
-        (entry, event), conversation = entry_of(pending), conversation_of(key)
-        Evaluation(
-            state, self._queue, state.policy, entry, event, conversation, key, id_record, pending
-        ).decide(refusal)
-
-    def _answer(self, entry: LogEntry, answer: records.Answer) -> None:
-        state = self._state
-        if answer.question in state.notices.values:
-            state.notices.remove(answer.question)
-            if answer.error is not None:
-                state.reject(entry, f"an announcement was not delivered: {answer.error}")
-            return
-        key, pending = self._queue.find(answer.question) or ("", None)
-        if pending is None or pending.approval is not None:
-            state.reject(entry, "this answer is to no open question; it is late or was re-sent")
-            return
-        if answer.question in pending.questions:
-            answer_key, _ = pending.questions.pop(answer.question)
-            pending.answers[answer_key] = (answer.value, answer.error)
-        else:
-            pending.reserve_answer = (answer.value, answer.error)
-        self._resume_if_answered(key, pending)
-
-    def _resume_if_answered(self, key: str, pending: PendingEvent) -> None:
-        if pending.questions:
-            pending.deadline = min(asked["deadline"] for _, asked in pending.questions.values())
-            self._queue.put(key, pending)
-        else:
-            self._resume(key, pending)
-
-    def _time_out(self, key: str, pending: PendingEvent) -> None:
-        if pending.approval is not None:
-            self._resume(key, pending, _EXPIRED)
-            return
-        if not pending.questions:
-            pending.reserve_answer = (None, _LATE)
-        for question, (answer_key, asked) in list(pending.questions.items()):
-            if asked["deadline"] <= self._state.now:
-                pending.answers[answer_key] = (None, _LATE)
-                del pending.questions[question]
-        self._resume_if_answered(key, pending)
-
-    def _vote(self, entry: LogEntry, vote: records.Vote) -> None:
-        state = self._state
-        key, pending = self._queue.find(vote.approval) or ("", None)
-        if pending is None or pending.approval is None:
-            state.outputs.append(ApprovalClosed(vote.approval))  # it may still be listed as open
-            return self._refuse_vote(entry, _NOT_OPEN)
-        request = approval_of(pending)
-        objection = approvals.objection_to(vote, request, pending.votes)
-        if objection := objection or grants.objection_to(vote, request):
-            return self._refuse_vote(entry, objection)
-        pending.votes.append(approvals.record_of(vote, request))
-        pending.voter = entry.caller
-        conversation = conversation_of(key)
-        if not vote.approve:
-            grants.revoke(state, grants.made_with(pending.votes))
-            return self._resume(key, pending, approvals.deny(state, conversation, request, vote))
-        if vote.grant is not None:
-            grants.make(state, conversation, request, vote, len(pending.votes))
-        self._resume(key, pending)
-        if vote.grant is not None:
-            for other in grants.answer_open_requests(state, conversation):
-                self._resume(*other)
-        return None
-
-    def _refuse_vote(self, entry: LogEntry, reason: str) -> None:
-        self._state.reject(entry, reason)
-        self._state.reply(entry.caller, Receipt(refused=reason))
-
-    def _cancel(self, entry: LogEntry, request: records.Cancel) -> None:
-        state = self._state
-        key = idempotency.key_of(state, entry, request)
-        if not access.may_follow_up(state, request.identity, key):
-            return
-        pending, id_record = state.pending.get(key), state.ids.get(key)
-        if pending is None or id_record is None:
-            idempotency.cancel(state, entry, request)
-            return
-        # A held call may also be cancelled by its latest watcher, who is waiting to run it.
-        entitled = [id_record.owner, *(pending.watchers[-1:] if pending.purpose == "run" else ())]
-        if pending.purpose != "observe" and any(covers(entry.caller, c) for c in entitled):
-            self._resume(key, pending, idempotency.CANCELLED)
-            idempotency.void(state, key, id_record, entry.caller)

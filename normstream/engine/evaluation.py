@@ -290,7 +290,8 @@ class Evaluation:
         durable = False
         if verdict == "allow" and event.kind == "tool_call":
             self._allow_call(decision)
-            if may_return or found.demands:
+            # A limit passed this call on the strength of all charges so far, its own included.
+            if may_return or (found.demands and state.last_charge > state.flushed):
                 durable = entry.purpose != "observe" and entry.replay is None
         state.ids.put(self.key, id_record, state.now)
         caller = entry.caller if pending is None and reply else None

@@ -64,6 +64,10 @@ class Tally(Norm[S]):
         """`event` is the name to give as evidence. If shared, it includes the conversation."""
         raise NotImplementedError
 
+    def may_be_lost(self, demand: Demand, bucket: State) -> bool:
+        """Whether losing this charge in a power cut could never let more through."""
+        return False
+
     def give_back(self, demand: Demand, event: str, charged: float, bucket: State) -> None:
         """Undoes a charge made at the time `charged`."""
         raise NotImplementedError

@@ -49,6 +49,8 @@ class Buckets:
     def charge(self, bound: BoundTally, demand: Demand, event: str) -> None:
         found = self._find(bound, demand)
         bucket = {} if found is None else found
+        if not bound.norm.may_be_lost(demand, bucket):
+            self._state.last_charge = self._state.offset
         bound.norm.charge(demand, event, self._state.now, bucket)
         if bucket or found is not None:
             self._keep(bound, demand, bucket)

@@ -268,6 +268,9 @@ class State:
         self.unusable_policy: PolicyError | None = None  # in force, but it can't be compiled here
         self.outputs: list[Output] = []
         self.sweep_at = -inf
+        # Offsets that are not stored: the last charge that must outlast a power cut, and how far
+        # the log is known to be on disk.
+        self.last_charge = self.flushed = -1
         self._policy_changed = False
         self._tracked = tracked
         self._stores: dict[str, Store[Any]] = {}
@@ -395,6 +398,7 @@ class State:
             else:
                 self._stores[key[0]].restore(key[1:], touched, data)
         self.lists.refresh()
+        self.last_charge = self.offset  # any of the records before may have been one
 
     def _use(self, policy: CompiledPolicy) -> None:
         self.policy, self.tallies, self.retention = policy, policy.tallies, policy.retention

@@ -1,6 +1,5 @@
 """Embedded host: runs the engine in the caller's own process, and hands each caller its reply."""
 
-import atexit
 import logging
 import os
 import threading
@@ -10,7 +9,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
-from weakref import WeakSet
 
 from normstream.engine.aggregation import with_follow_ups
 from normstream.engine.compiled_policy import CompiledPolicy
@@ -18,22 +16,23 @@ from normstream.engine.io import DecisionOutput, Output, Reply, route, with_atte
 from normstream.engine.workload import Workload
 from normstream.schemas import records
 from normstream.schemas.decision import Decision, Purpose
-from normstream.schemas.errors import NormstreamError, PolicyError, Unavailable
+from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.event import Event, new_id
 from normstream.schemas.identity import is_vouched_for
-from normstream.schemas.records import Question, Record, Response, Signed, Waiting
+from normstream.schemas.records import Question, Record, Response, Signed
 from normstream.schemas.wire import encode_record
 from normstream.streams.embedded.clock import SteadyClock
-from normstream.streams.embedded.publications import GATE, PolicyFile
+from normstream.streams.embedded.gate_policy import GatePolicy, append_control
+from normstream.streams.embedded.process_hooks import open_hosts
+from normstream.streams.embedded.publications import PolicyFile
+from normstream.streams.embedded.replies import Replies
 from normstream.streams.embedded.runner import MemoryRunner, Runner, SqliteRunner
 from normstream.streams.host import Request, Submission
-from normstream.streams.policy_source import refuse_budget_reset
 from normstream.streams.signing import Keyring
 from normstream.streams.telemetry.tracing import trace_decision
 
 if TYPE_CHECKING:
     from normstream.judges.dispatcher import Handler
-    from normstream.streams.embedded.list_loading import GateLists
     from normstream.streams.embedded.pending_service import PendingService
 
 LEASE_SECONDS = 4.0
@@ -41,7 +40,6 @@ _OUTGOING = (records.Reserve, records.Release, records.Answer)
 T = TypeVar("T")
 
 logger = logging.getLogger("normstream")
-_open_hosts: WeakSet["EmbeddedHost"] = WeakSet()
 
 
 class Unflushed(NamedTuple):
@@ -78,6 +76,7 @@ class EmbeddedHost:
             else SqliteRunner(log, clock, partial(bool, self._requests), create=bool(policy))
         )
         self.path = None if log is None else Path(log).expanduser().absolute()
+        self._replies = Replies(self._requests, self._runner, self.path)
         self._clock, self._handlers = clock, handlers
         self._lock = threading.RLock()
         self._holder = new_id()
@@ -88,12 +87,11 @@ class EmbeddedHost:
         self._can_answer = policy is not None or handlers is not None
         try:
             if policy is not None:
-                lists = _changed_lists(policy, self._runner) if policy.lists else None
-                self._transact(lambda: self._publish_if_new(policy, file, lists, reset_budgets))
+                self._transact(GatePolicy(self._runner, policy, file, reset_budgets).publish_if_new)
         except BaseException:
             self._runner.close(None)
             raise
-        _open_hosts.add(self)
+        open_hosts.add(self)
 
     def send(
         self,
@@ -164,7 +162,7 @@ class EmbeddedHost:
         """Calls it, from another thread, once all that is committed is on disk or can't be."""
         with self._lock:
             self._runner.after_flush(
-                lambda error: waiter(Unavailable(_not_on_disk(self.path, error)) if error else None)
+                lambda error: waiter(self._replies.not_on_disk(error) if error else None)
             )
 
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
@@ -204,11 +202,11 @@ class EmbeddedHost:
     def control(self, change: records.Change, by: str) -> records.Control:
         flushed: Future[OSError | None] = Future()
         with self._lock:
-            self._transact(lambda: self._append_control(change, by))
+            self._transact(lambda: append_control(self._runner, change, by))
             made = next(c for c in reversed(self.controls()) if (c.change, c.by) == (change, by))
             self._runner.after_flush(flushed.set_result)
         if error := flushed.result():
-            raise Unavailable(f"the change is in force, but {_not_on_disk(self.path, error)}")
+            raise Unavailable(f"the change is in force, but {self._replies.not_on_disk(error)}")
         return made
 
     def add_list_part(self, part: records.ListPart) -> None:
@@ -238,13 +236,29 @@ class EmbeddedHost:
             if self.is_closed:
                 return
             self.is_closed = True
-            for request in self._requests.values():
-                request.set_exception(Unavailable("the gate was closed"))
-            self._requests.clear()
+            self._replies.fail_all("the gate was closed")
             try:
                 self._runner.close(self._holder)
             except Exception as error:
                 logger.warning("closed without a snapshot; the log is whole: %s", error)
+
+    def before_fork(self) -> None:
+        """Holds the lock until `after_fork`, so that the child copies no half-made change."""
+        self._lock.acquire()
+        try:
+            self._runner.before_fork()
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def after_fork(self, *, in_child: bool) -> None:
+        self._runner.after_fork(in_child=in_child)
+        if in_child:
+            self._lock, self._holder = threading.RLock(), new_id()
+            self._requests.clear()
+            self._pending = None
+        else:
+            self._lock.release()
 
     def tick(self) -> None:
         """Fires the deadlines that are due."""
@@ -333,45 +347,6 @@ class EmbeddedHost:
             elif type(output) is Question and self._can_answer:
                 self._runner.lease(output.id, self._holder, LEASE_SECONDS)
 
-    def _append_control(self, change: records.Change, by: str) -> list[Output]:
-        control = records.Control(number=self._runner.engine.control + 1, change=change, by=by)
-        return self._runner.append_own(control)
-
-    def _publish_if_new(
-        self,
-        policy: CompiledPolicy,
-        file: PolicyFile | None,
-        lists: "GateLists | None",
-        reset_budgets: bool,
-    ) -> list[Output]:
-        outputs: list[Output] = []
-        is_new = self._is_new(policy, file, reset_budgets)
-        versions = lists.append_changed(outputs) if lists else []
-        if is_new:
-            change = records.SetPolicy(policy=policy.plain, lists=versions or None)
-            outputs += self._append_control(change, GATE)
-            if error := self._runner.engine.status(records.Probe()).policy_error:
-                raise PolicyError(error)
-        elif versions:
-            outputs += self._append_control(records.SetLists(lists=versions), GATE)
-        return outputs
-
-    def _is_new(self, policy: CompiledPolicy, file: PolicyFile | None, reset_budgets: bool) -> bool:
-        current = self._runner.engine.policy
-        is_due = self._runner.is_due(policy.hash, file)
-        if current is not None and current.hash == policy.hash:
-            return False
-        if not is_due:
-            logger.warning(
-                "this gate's policy (%s) is not new, so the one published since stays in force; "
-                "see `normstream policy show`, and `normstream policy publish` to replace it",
-                policy.hash,
-            )
-            return False
-        if not reset_budgets:
-            refuse_budget_reset(current, policy, "open the gate with reset_budgets=True")
-        return True
-
     def _deliver(self, outputs: list[Output], *, durable: bool = False) -> None:
         """Replies to callers and asks questions. With `durable`, all replies wait for disk."""
         foreign_outputs, self._runner.foreign_outputs = self._runner.foreign_outputs, []
@@ -379,10 +354,10 @@ class EmbeddedHost:
 
         def on_decision(output: DecisionOutput) -> None:
             decision = with_follow_ups(output.decision, outputs)
-            self._reply(output.caller, decision, durable or output.durable)
+            self._replies.send(output.caller, decision, durable or output.durable)
 
         def on_reply(reply: Reply) -> None:
-            self._reply(reply.caller, reply.response, durable or reply.durable)
+            self._replies.send(reply.caller, reply.response, durable or reply.durable)
 
         route(outputs, on_decision=self.on_decision)
         route(
@@ -397,70 +372,3 @@ class EmbeddedHost:
             self._pending = PendingService(self, self._handlers)
         if questions and self._can_answer and self._pending is not None:
             self._pending.ask(questions)
-
-    def _reply(self, caller: str | None, response: Response | Waiting, durable: bool) -> None:
-        if caller is None or caller not in self._requests:
-            return
-        if isinstance(response, Waiting):
-            self._requests[caller].extend(response.seconds)
-        elif durable:
-            request = self._requests.pop(caller)
-            request.is_decided = True
-            self._runner.after_flush(partial(_settle, request, response, self.path))
-        else:
-            self._requests.pop(caller).set_result(response)
-
-
-def _changed_lists(policy: CompiledPolicy, runner: Runner) -> "GateLists":
-    from normstream.streams.embedded.list_loading import GateLists
-
-    lists = GateLists(policy, runner)
-    lists.parse_changed()
-    return lists
-
-
-def _settle(request: Request, response: Response, path: Path | None, error: OSError | None) -> None:
-    if error is None:
-        request.set_result(response)
-    else:
-        request.set_exception(Unavailable(_not_on_disk(path, error)))
-
-
-def _not_on_disk(path: Path | None, error: OSError) -> str:
-    return f"the log at {path} could not be flushed to disk: {error}"
-
-
-_forking: dict[int, list[EmbeddedHost]] = {}  # by the thread that forks
-
-
-def _before_fork() -> None:
-    held = _forking[threading.get_ident()] = []
-    for host in sorted(_open_hosts, key=id):  # one order, so that two forks can't deadlock
-        host._lock.acquire()
-        held.append(host)
-        host._runner.before_fork()
-
-
-def _after_fork(*, in_child: bool) -> None:
-    for host in _forking.pop(threading.get_ident(), ()):
-        host._runner.after_fork(in_child=in_child)
-        if in_child:
-            host._lock, host._holder = threading.RLock(), new_id()
-            host._requests.clear()
-            host._pending = None
-        else:
-            host._lock.release()
-
-
-@atexit.register
-def _close_all() -> None:
-    for host in list(_open_hosts):
-        host.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(in_child=False),
-        after_in_child=lambda: _after_fork(in_child=True),
-    )

@@ -268,7 +268,14 @@ class SqliteRunner:
         self._stale = self._needs_upgrade = False
 
     def after_flush(self, waiter: Waiter) -> None:
-        self._log.after_flush(waiter)
+        engine, offset = self.engine, self.engine.offset
+
+        def flushed(error: OSError | None) -> None:
+            if error is None:
+                engine.note_flushed(offset)
+            waiter(error)
+
+        self._log.after_flush(flushed)
 
     def is_due(self, policy_hash: str, file: PolicyFile | None) -> bool:
         return publications.is_due(self._log, self.controls, policy_hash, file)

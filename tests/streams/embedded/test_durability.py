@@ -91,6 +91,35 @@ def test_other_events_wait_for_no_flush(disk):
         assert disk.flushes == 0
 
 
+@pytest.mark.parametrize("per", ["conversation", "agent"])
+def test_a_call_that_adds_nothing_waits_only_for_charges_that_are_not_on_disk(disk, per):
+    budget = {"name": "cost", "use": "limit", "sum": "usage.cost", "max": 5, "per": [per]}
+    spend = {"conversation": "c", "kind": "message", "agent": "a", "usage": {"cost": 2}}
+    policy = POLICY | {"norms": [budget]}
+    with Gate(policy, log=disk.log, reset_budgets=True) as gate, gate.conversation("c", agent="a"):
+        read = gate.tool("read")(lambda: "text")
+        read()  # what the log held when it was opened may not be on disk
+        before = disk.flushes
+        read(), read()
+        assert disk.flushes == before
+        with Gate(log=disk.log) as other:
+            assert other.check(Event(**spend))
+            read(), read()
+        assert disk.flushes == before + 1
+        with disk.after_a_power_cut() as later:
+            assert charged(later) == 2
+
+
+def test_a_running_call_that_reserves_its_usual_cost_is_on_disk(disk):
+    budget = {"name": "cost", "use": "limit", "tool": "ask", "sum": "usage.cost", "max": 5}
+    with Gate(POLICY | {"norms": [budget]}, log=disk.log, reset_budgets=True) as gate:
+        gate.admit(first := call("ask"))
+        gate.report(first, "yes", usage={"cost": 1})
+        assert all(gate.admit(call("ask")) for _ in range(4))
+        with disk.after_a_power_cut() as later:
+            assert "calls that are running" in later.check(call("ask")).reason
+
+
 def test_an_approval_from_another_gate_is_used_once_whatever_happens(disk):
     with Gate(log=disk.log) as gate, Operator(log=disk.log) as other, ThreadPoolExecutor() as pool:
         admitted = pool.submit(gate.admit, wire := call("wire"))

@@ -29,6 +29,11 @@ def expected(tool: str, now: float, bucket: State) -> Decimal:
     return total and add(total, _typical(costs[tool], 1))
 
 
+def reserves(tool: str, bucket: State) -> bool:
+    """Whether a running call of this tool counts for anything."""
+    return tool in bucket.get("costs", ())
+
+
 def start(tool: str, call: str, now: float, bucket: State) -> None:
     running = bucket.setdefault("running", {})
     calls = running.get(tool, [])

@@ -291,6 +291,13 @@ class Limit(Tally[LimitSettings]):
         if bucket and "max" in demand:
             bucket["max"] = demand["max"]
 
+    def may_be_lost(self, demand: Demand, bucket: State) -> bool:
+        if self._elapsed:
+            return "start" in bucket
+        if "starts" in demand:
+            return not in_flight.reserves(demand["tool"], bucket)
+        return not Decimal(demand["cost" if "ends" in demand else "amount"])
+
     def give_back(self, demand: Demand, event: str, charged: float, bucket: State) -> None:
         if "starts" in demand:
             in_flight.end(demand["tool"], demand["starts"], ZERO, bucket)
