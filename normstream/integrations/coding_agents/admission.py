@@ -1,17 +1,14 @@
 """Admission control for the events of one payload, which go ahead together or not at all."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
-from normstream.client.errors import Blocked, Held, error_for
+from normstream.client.errors import Held, error_for
 from normstream.client.gate import Gate
 from normstream.integrations.coding_agents.notes import Notes
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event, replace_unchecked
-
-NOT_RUN = "not run, since another part of the same tool call was refused"
 
 
 class Admitted(NamedTuple):
@@ -38,18 +35,20 @@ class Admission:
         self._admitted: dict[str, Decision] = {}
         self._held: dict[str, Decision] = {}
 
+    @property
+    def calls(self) -> list[tuple[str, str]]:
+        """The id and the tool of each call that has been admitted so far."""
+        events = (event for place, event in self._events.items() if place in self._admitted)
+        return [(e.id, e.tool) for e in events if e.kind == "tool_call" and e.tool]
+
     def admit(self, max_wait: float, settle: Callable[[list[Decision]], bool]) -> list[Admitted]:
         """Raises Blocked. `settle` may answer the open requests, and says whether it has."""
-        try:
-            self._submit()
-            if self._pending() and not settle(self._pending()):
-                self._wait(monotonic() + max_wait)
-            # Only now are approvals used up, so that none is lost while another is still open.
-            for place in self._held:
-                self._admitted[place] = self._gate.admit(self._events[place], wait=False)
-        except Blocked:
-            self.give_back()
-            raise
+        self._submit()
+        if self._pending() and not settle(self._pending()):
+            self._wait(monotonic() + max_wait)
+        # Only now are approvals used up, so that none is lost while another is still open.
+        for place in self._held:
+            self._admitted[place] = self._gate.admit(self._events[place], wait=False)
         return [Admitted(event, self._admitted[place]) for place, event in self._events.items()]
 
     def _submit(self) -> None:
@@ -77,10 +76,3 @@ class Admission:
         if pending := self._pending():
             self._notes.add(self._key, {place: self._events[place].id for place in self._held})
             raise HeldTogether(pending)
-
-    def give_back(self) -> None:
-        """Reports the calls as failed, so that none of them counts as an earlier step."""
-        for place in self._admitted:
-            if (event := self._events[place]).kind == "tool_call":
-                with suppress(Blocked):
-                    self._gate.report(event, error=NOT_RUN, wait=False)

@@ -28,7 +28,10 @@ class Daemon:
     """Answers each connection in a thread, so a call that waits for a person holds up no other."""
 
     def __init__(
-        self, listener: socket.socket, path: Path, answer: Callable[[bytes], bytes]
+        self,
+        listener: socket.socket,
+        path: Path,
+        answer: Callable[[bytes, Callable[[], bool]], bytes],
     ) -> None:
         self._listener, self._path, self._answer = listener, path, answer
         self._inode = _inode_of(path)
@@ -67,7 +70,15 @@ class Daemon:
         with connection, suppress(OSError), connection.makefile("rb") as request:
             connection.settimeout(DEFAULT_TIMEOUT)
             connection.sendall(ACCEPTED)
-            connection.sendall(self._answer(request.read()) + END)
+            connection.sendall(self._answer(request.read(), lambda: _is_open(connection)) + END)
+
+
+def _is_open(connection: socket.socket) -> bool:
+    try:
+        connection.send(b"")  # this fails once the other end is closed
+    except OSError:
+        return False
+    return True
 
 
 def _inode_of(path: Path) -> int | None:

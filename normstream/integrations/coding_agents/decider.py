@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from time import time
 
@@ -29,7 +30,7 @@ class Decider:
         self._gates = GateSource(options, 0.8 * float(options.get("timeout", DEFAULT_TIMEOUT)))
         self._notes = Notes(run_folder)
 
-    def answer(self, request: bytes) -> bytes:
+    def answer(self, request: bytes, is_waiting: Callable[[], bool] = lambda: True) -> bytes:
         """What the shim prints. If the payload can't be read, the cause instead."""
         *header, data = request.split(b"\0", 2 + len(PASSED_ON))
         program, specific_hooks, *values = map(os.fsdecode, header)
@@ -41,22 +42,22 @@ class Decider:
         stopping = f"stop {payload.fields.get('session_id')} {payload.fields.get('agent_id')}"
         if payload.stage == "batch":
             return encode_answer(self._notes.take(stopping))
-        answer = self._decide(payload, bool(specific_hooks))
+        answer = self._decide(payload, bool(specific_hooks), is_waiting)
         if payload.event == "PostToolUseFailure" and ends_turn(answer):
             self._notes.replace(stopping, answer)
         return encode_answer(answer)
 
-    def _decide(self, payload: Payload, specific_hooks: bool) -> Answer:
+    def _decide(
+        self, payload: Payload, specific_hooks: bool, is_waiting: Callable[[], bool]
+    ) -> Answer:
         try:
             if not str(payload.fields.get("prompt")).startswith(PROBE):
                 self._notes.replace(f"called {payload.name}", time())
             if payload.stage is None or (specific_hooks and payload.has_specific_hook):
                 return payload.no_opinion("")
-            gate = self._gates.gate()
-            exchange = Exchange(payload, gate, self._gates.log, self._notes, self._options)
-            return exchange.answer()
+            return Exchange(payload, self._gates, self._notes, self._options, is_waiting).answer()
         except Exception as error:
-            return payload.deny(f"normstream could not decide: {_cause(error)}")
+            return payload.undecided(_cause(error))
 
     def close(self) -> None:
         self._gates.close()

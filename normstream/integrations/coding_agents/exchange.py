@@ -2,18 +2,20 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from normstream.client.errors import Blocked, redacted
 from normstream.client.event_factory import derived_id
-from normstream.client.gate import Gate
 from normstream.client.operator import Operator
 from normstream.integrations.coding_agents import tools
 from normstream.integrations.coding_agents.admission import Admission, Admitted, HeldTogether
+from normstream.integrations.coding_agents.gate_source import GateSource
 from normstream.integrations.coding_agents.masks import masked_input, masked_output
 from normstream.integrations.coding_agents.notes import Notes
 from normstream.integrations.coding_agents.programs.base import Answer, Payload, ends_turn
+from normstream.integrations.coding_agents.setup.settings_files import user_files
 from normstream.integrations.coding_agents.tools import BadPayload, Fields
 from normstream.integrations.hook import refusal_text
 from normstream.integrations.results import as_content
@@ -24,17 +26,24 @@ from normstream.schemas.json_values import digest_of
 PROBE = "normstream probe "  # starts a prompt that only tests whether the hook is called
 MAX_CALLS = 1_000
 _START_AGAIN = "this session holds a result that the model must not read, so start a new one."
-_AT_THE_PROMPT = "left to the person at the program's prompt; it ran only if a result follows"
+_AT_THE_PROMPT = "left to the person at the program's prompt; its result says whether it ran"
 
 
 class Exchange:
-    """`log` is None if a service decides. `options` are the hook's."""
+    """`options` are the hook's. `is_waiting` says whether the hook still waits for the answer."""
 
     def __init__(
-        self, payload: Payload, gate: Gate, log: Path | None, notes: Notes, options: dict[str, str]
+        self,
+        payload: Payload,
+        gates: GateSource,
+        notes: Notes,
+        options: dict[str, str],
+        is_waiting: Callable[[], bool],
     ) -> None:
-        self._payload, self._gate, self._log, self._notes = payload, gate, log, notes
-        self._target = str(log or options["url"])
+        self._payload, self._notes, self._is_waiting = payload, notes, is_waiting
+        self._gate, self._log = gates.gate(), gates.log  # there is no log if a service decides
+        self._files = gates.files()
+        self._target = str(self._log or options["url"])
         self._max_wait = float(options.get("wait", 0))
         self._main = options.get("agent", payload.name)
         self._agent = self._named(payload.sub_agent)
@@ -49,7 +58,11 @@ class Exchange:
 
     def answer(self) -> Answer:
         payload, stage = self._payload, self._payload.stage
+        for call, why in payload.calls_not_run():
+            self._withdraw(self._notes.take(self._key("open", call)) or [], why)
         try:
+            if stage == "end":
+                return None
             if stage == "prompt":
                 return self._prompt()
             if stage == "reply":
@@ -105,7 +118,10 @@ class Exchange:
         payload, maskable = self._payload, self._payload.can_rewrite_input
         if len(calls := payload.calls()) > MAX_CALLS:
             raise BadPayload(f"this call names over {MAX_CALLS:,} files or URLs; split it up")
-        events = [self._event("tool_call", tool=t, args=a, maskable=maskable) for t, a in calls]
+        own = [*self._files, *user_files(payload.name)]
+        protected = {str(path) for each in own for path in (each, os.path.realpath(each))}
+        common = {"maskable": maskable, "context": self._context | {"protected": sorted(protected)}}
+        events = [self._event("tool_call", tool=tool, args=args, **common) for tool, args in calls]
         events += [
             self._message(self._agent, self._named(args["agent"]), args["prompt"], maskable)
             for tool, args in calls
@@ -114,13 +130,16 @@ class Exchange:
         # A model words a call's description anew each time it tries.
         given = {name: value for name, value in payload.input.items() if name != "description"}
         admission = self._admission(events, [calls, given])
-        admitted = admission.admit(self._max_wait, self._leave_to_prompt)
         try:
+            admitted = admission.admit(self._max_wait, self._leave_to_prompt)
             rewritten = masked_input(payload.input, admitted)
         except Blocked:
-            admission.give_back()
+            self._withdraw(admission.calls, "the tool call that it is a part of was stopped")
             raise
-        made = [[event.id, event.tool] for event, _ in admitted if event.tool]
+        made = admission.calls
+        if not self._is_waiting():
+            self._withdraw(made, "the hook had given up before this decision came")
+            return payload.deny("normstream: no decision came in time")
         if payload.preview is not None:
             return self._passing(admitted + self._report(made, payload.preview, None))
         self._notes.add(self._key("open", payload.call_key(rewritten or payload.input)), made)
@@ -162,6 +181,13 @@ class Exchange:
             raise refusals[0]
         return admitted
 
+    def _withdraw(self, made: list[Any], why: str) -> None:
+        """Gives back what these calls were charged, and records that they never ran."""
+        for id, tool in made:
+            self._gate.cancel(self._payload.conversation, id)
+            names = {"id": derived_id(id, "result"), "reply_to": id, "tool": tool}
+            self._gate.check(self._event("tool_result", error=f"not run: {why}", **names))
+
     def _admission(self, events: list[Event], identity: object) -> Admission:
         key = self._key("held", [self._agent, self._context, identity])
         return Admission(self._gate, self._notes, key, events)
@@ -179,8 +205,8 @@ class Exchange:
         """Hands the requests to the program's own prompt, if any one person may answer them.
 
         No hook hears that person's answer. So the requests are approved now, which also lets the
-        limits be tested and charged before the call can run. An agent's token can't approve, so
-        a service's requests always go to its own approvers.
+        limits be tested and charged before the call can run. A declined call is withdrawn later.
+        An agent's token can't approve, so a service's requests always go to its own approvers.
         """
         if not self._payload.can_prompt or self._log is None:
             return False

@@ -3,7 +3,7 @@
 from pathlib import Path
 from threading import Lock
 
-from normstream.client.gate import Gate
+from normstream.integrations.coding_agents.cancellation import CancellingGate
 from normstream.policy.loader import load_policy
 from normstream.streams.embedded.log_path import default_log
 
@@ -16,12 +16,12 @@ class GateSource:
     def __init__(self, options: dict[str, str], timeout: float) -> None:
         self._options, self._timeout = options, timeout
         self._lock = Lock()
-        self._gate: Gate | None = None
+        self._gate: CancellingGate | None = None
         self._stamps: dict[Path, Stamp] = {}
         self._log_stamp: Stamp = None
         self.log: Path | None = None
 
-    def gate(self) -> Gate:
+    def gate(self) -> CancellingGate:
         with self._lock:
             if self._gate is not None and self.log and _stamp(self.log, 2) != self._log_stamp:
                 self.close()  # the log was deleted, so nobody else could read this one
@@ -32,19 +32,24 @@ class GateSource:
                 self._open().close()
             return self._gate
 
+    def files(self) -> list[Path]:
+        """Those that the open gate depends on: the policy's, the log's and the token's."""
+        logs = [Path(f"{self.log}{end}") for end in ("", "-wal", "-shm")] if self.log else []
+        return [*self._stamps, *logs, *map(Path, filter(None, [self._options.get("token-file")]))]
+
     def close(self) -> None:
         if self._gate is not None:
             self._gate.close()
             self._gate = None
 
-    def _open(self) -> Gate:
+    def _open(self) -> CancellingGate:
         if url := self._options.get("url"):
-            return Gate(url=url, token=self._options["token"], timeout=self._timeout)
+            return CancellingGate(url=url, token=self._options["token"], timeout=self._timeout)
         policy, log = self._options.get("policy"), self._options.get("log")
         # Taken before the gate reads the files, so that an edit made meanwhile is seen next time.
         stamps = {path: _stamp(path) for path in _files_of(policy)} if policy else {}
         self.log = Path(log or default_log(str(policy)))
-        gate = Gate(policy, log=self.log, timeout=self._timeout)
+        gate = CancellingGate(policy, log=self.log, timeout=self._timeout)
         self._stamps, self._log_stamp = stamps, _stamp(self.log, 2)
         return gate
 

@@ -24,6 +24,8 @@ END = b"\n"  # its last byte, which shows that the answer is whole
 UNREADABLE = b"!"  # starts the cause, in place of an answer
 # Claude Code says in these whether a person can answer a prompt, and where the project is.
 PASSED_ON = ("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_PROJECT_DIR")
+# A daemon depends on the variables that begin so. The last three say where settings are.
+_SETTINGS = ("NORMSTREAM_", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
 _PATHS = ("policy", "log", "token-file")
 _OPTIONS = (*_PATHS, "url", "token", "agent", "wait", "timeout")
 _FLAGS = ("specific-hooks",)
@@ -70,7 +72,7 @@ def _parse(arguments: list[str]) -> dict[str, str]:
     if ("url" in options) == ("policy" in options or "log" in options):
         raise HookError("give the hook either --policy FILE or --url URL")
     if "token-file" in options:
-        with open(options.pop("token-file"), encoding="utf-8") as file:
+        with open(options["token-file"], encoding="utf-8") as file:
             options["token"] = file.read().strip()
     if "url" in options and not options.setdefault("token", os.environ.get(TOKEN, "")):
         raise HookError(f"--url needs a token, from --token-file FILE or in {TOKEN}")
@@ -99,7 +101,7 @@ def _read_payload(deadline: float) -> bytes:
 
 def _daemon_name(options: dict[str, str]) -> str:
     """Hooks share a daemon only if it would answer them alike. An upgrade gives a new name."""
-    settings = sorted(each for each in os.environ.items() if each[0].startswith("NORMSTREAM_"))
+    settings = sorted(each for each in os.environ.items() if each[0].startswith(_SETTINGS))
     installation = os.uname().nodename, sys.executable, __file__, os.stat(__file__).st_ctime_ns
     key = ascii([installation, sorted(options.items()), settings]).encode()
     return f"{zlib.crc32(key):08x}{zlib.adler32(key):08x}"
@@ -152,14 +154,17 @@ def try_connect(name: str, deadline: float) -> _socket.socket | None:
 def _exchange(
     connection: _socket.socket, request: bytes, answer: bytearray, deadline: float
 ) -> None:
-    connection.settimeout(_time_left(deadline))
-    connection.sendall(request)
-    connection.shutdown(_socket.SHUT_WR)
-    while not answer.endswith(END):
+    try:
         connection.settimeout(_time_left(deadline))
-        if not (chunk := connection.recv(1 << 18)):
-            return
-        answer += chunk
+        connection.sendall(request)
+        connection.shutdown(_socket.SHUT_WR)
+        while not answer.endswith(END):
+            connection.settimeout(_time_left(deadline))
+            if not (chunk := connection.recv(1 << 18)):
+                return
+            answer += chunk
+    finally:
+        connection.close()  # which tells a late daemon that the call won't run
 
 
 def _time_left(deadline: float) -> float:

@@ -49,9 +49,18 @@ rules:
     then: block
     reason: Give the file's name as `path`.
 
-  # If you rename the policy or keep the log elsewhere, name those files here and in the next rule.
-  - name: hands-off-the-gate
+  # `normstream hook` says where its policy, log and settings really are.
+  - name: hands-off-the-hook
     tool: &changes [file.write, file.edit, file.delete, "mcp.*write*", "mcp.*edit*"]
+    when:
+      context.protected: {exists: true}
+      args.path: {exists: true, path: &protected {inside: {field: context.protected}}}
+    then: block
+    reason: Only a person changes the policy, the log or the hook's settings.
+
+  # Without the hook, name a policy or a log that you keep elsewhere here and in the next rule.
+  - name: hands-off-the-gate
+    tool: *changes
     when:
       args.path:
         exists: true
@@ -62,7 +71,7 @@ rules:
               glob: ["**/.normstream/**", "**/.git/**", .mcp.json, .claude.json,
                      .claude, .codex, .cursor, .gemini, "**/.claude/settings*", "**/.claude/hooks/**",
                      "**/.codex/*.json", "**/.codex/*.toml", "**/.gemini/*.json",
-                     "**/.cursor/*.json"]
+                     "**/.codex/.env", "**/.gemini/.env", "**/.cursor/*.json"]
             - &managed {full: {matches: '(?i)/(etc/(normstream|claude-code|codex|gemini-cli|cursor)|Application Support/(ClaudeCode|GeminiCli|Cursor))(/|$)'}}
     then: block
     reason: Only a person changes the policy, an agent's own settings or git's own files.
@@ -203,6 +212,15 @@ rules:
     then: approve
     approval: *ask
     description: it deletes files that are neither temporary nor made by a build
+
+  - name: the-hooks-files
+    tool: shell.run
+    when:
+      context.protected: {exists: true}
+      args.command: {shell: {"writes[*]": {path: *protected}}}
+    then: approve
+    approval: *ask
+    description: it may change the policy, the log or the hook's settings
 
   - name: protected-files
     tool: shell.run

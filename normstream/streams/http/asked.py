@@ -13,4 +13,5 @@ class Asked(Request):
         self.record, self.data, self.purpose = record, data, purpose
         self.authorization = authorization
         self.attempts: list[str] = []  # those that the service may have taken
+        self.name: str | None = None  # of the first attempt, if the caller chose one
         self.task: asyncio.Task[None] | None = None

@@ -77,12 +77,17 @@ class HttpHost:
         replay: str | None = None,
         attempt: str | None = None,
     ) -> Response | Request:
-        if replay is not None or attempt is not None:
+        if replay is not None:
             self._for_operators()
         asked = Asked(record, data, purpose, self.address.authorization())
         with self._lock:
             running = self._started()
-            running.call(running.client.ask, asked)
+            if attempt is not None and isinstance(record, Cancel):
+                asked.attempts.append(attempt)
+                running.call(running.client.abandon, asked, record)
+            else:
+                asked.name = attempt
+                running.call(running.client.ask, asked)
         return asked
 
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:

@@ -114,7 +114,8 @@ class RequestReplyClient:
         return response
 
     async def _try(self, asked: Asked) -> Response:
-        record, attempt = asked.record, secrets.token_urlsafe(16)
+        record, attempt = asked.record, asked.name or secrets.token_urlsafe(16)
+        asked.name = None
         asked.attempts.append(attempt)
         try:
             reply = await self._transport.post(

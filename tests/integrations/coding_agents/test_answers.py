@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -19,7 +19,7 @@ from tests.integrations.coding_agents.payloads import (
     shell,
 )
 from tests.support.service import new_token, service_on_thread
-from tests.support.shared import SHARED
+from tests.support.shared import ROOT, SHARED
 
 every_program = pytest.mark.parametrize("program", PROGRAMS)
 
@@ -142,8 +142,79 @@ def test_a_prompt_does_not_get_a_call_past_a_shared_limit(hook, home):
     assert "refused" in denial("claude-code", hook("claude-code", other))
 
 
+def one_command(home, stack, where):
+    home.policy.write_text(
+        POLICY + "  - {name: one, use: limit, tool: shell.run, max: 1, per: [tenant]}"
+    )
+    if where == "service":
+        home.log.parent.mkdir()
+        url = stack.enter_context(service_on_thread(home.policy, home.log))
+        return {"url": url, "token": new_token({"log": home.log}, agents=["claude-code*"])}
+    return {}
+
+
+@pytest.mark.parametrize(
+    ("where", "command"), [("here", "held"), ("here", "ls"), ("service", "ls")]
+)
+def test_a_declined_call_is_recorded_as_not_run_and_costs_nothing(where, command, hook, home):
+    transcript = home.folder / "transcript.jsonl"
+    ending = payload("claude-code", "SessionEnd", transcript_path=str(transcript))
+    with ExitStack() as stack:
+        hook.restart(**(options := one_command(home, stack, where)))
+        hook("claude-code", made := shell("claude-code", command))
+        entry = {"message": {"content": [{"tool_use_id": made["tool_use_id"]}]}}
+        declined = {"toolDenialBeforeRun": True, "toolDenialByPerson": True}
+        # An interrupted call may have run, and what a tool printed proves nothing.
+        transcript.write_text(json.dumps(entry | {"toolUseResult": declined}))
+        hook("claude-code", ending)
+        assert "refused" in denial("claude-code", hook("claude-code", shell("claude-code", "pwd")))
+        transcript.write_text(json.dumps(entry | declined))
+        hook.restart(**options)
+        assert (hook("claude-code", ending), hook("claude-code", ending)) == (None, None)
+        assert hook("claude-code", shell("claude-code", "pwd")) is None
+        [noted] = [each for each in home.decisions() if each.input.kind == "tool_result"]
+    assert (noted.verdict, noted.input.error) == ("allow", "not run: the person declined it")
+    assert noted.input.reply_to == home.decisions()[0].input.id
+
+
+def test_the_starter_protects_the_hooks_files_wherever_they_are(hook, home, monkeypatch):
+    policy, log = home.project / "guard/rules.yaml", home.project / "guard/events.db"
+    policy.parent.mkdir()
+    policy.write_text((ROOT / "normstream/policy/starters/coding.yaml").read_text())
+    (config := home.project / "config").mkdir()
+    (config / "settings.json").symlink_to(home.project / "dotfile")
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(config))
+    hook.restart(policy=str(policy), log=str(log))
+
+    def passes(name):
+        write = call("claude-code", "Write", {"file_path": name, "content": ""}, cwd=home.project)
+        command = shell("claude-code", f"echo > {name}", cwd=home.project)
+        return [hook("claude-code", each) is None for each in (write, command)]
+
+    for name in (
+        "guard/rules.yaml",
+        f"{log}-wal",
+        "config/settings.json",
+        "dotfile",
+        ".gemini/.env",
+    ):
+        assert passes(name) == [False, False], name
+    assert passes("guard/notes.md") == [True, True]
+
+
+@pytest.mark.parametrize("glob", ["*.md,locked.txt", "locked.txt *.{c,h}"])
+def test_each_glob_of_a_search_is_a_read(glob, hook, home):
+    sent = call("claude-code", "Grep", {"pattern": ".", "glob": glob}, cwd=home.project)
+    assert "It is locked" in denial("claude-code", hook("claude-code", sent))
+
+
+def test_a_result_that_cannot_be_decided_does_not_look_like_a_refused_call(hook, home):
+    home.policy.write_text("rules: [")
+    assert "The tool ran" in hook("codex", result("codex", shell("codex", "ls"), ""))["reason"]
+
+
 def test_a_patch_goes_through_whole_or_not_at_all(hook, home):
-    limit = "  - {name: few, use: limit, tool: file.write, max: 3, give_back_failed: true}\n"
+    limit = "  - {name: few, use: limit, tool: file.write, max: 3}\n"
     home.policy.write_text(POLICY + limit)
     assert "It is locked." in denial("codex", hook("codex", patch("a", "b", "locked.txt")))
     files = ("a", "reviewed-1", "reviewed-2")

@@ -4,13 +4,15 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from tests.integrations.coding_agents.home import is_running
+from tests.integrations.coding_agents.home import POLICY, is_running
 from tests.integrations.coding_agents.payloads import denial, payload, shell
 from tests.support.shared import ROOT
 
@@ -53,6 +55,20 @@ def test_a_daemon_that_hangs_denies_in_time_and_is_replaced(home):
         assert is_refused(home, "--timeout", "5")
     finally:
         os.kill(hung, signal.SIGKILL)
+
+
+@pytest.mark.programs  # it has to wait for a timeout
+def test_a_call_that_is_allowed_too_late_is_recorded_as_not_run_and_costs_nothing(home):
+    home.policy.write_text(POLICY + "  - {name: one, use: limit, tool: shell.run, max: 1}")
+    assert is_refused(home, "--timeout", "3")
+    with closing(sqlite3.connect(home.log)) as busy:
+        busy.execute("BEGIN IMMEDIATE")
+        late = home.hook("codex", shell("codex", "ls"), "--timeout", "3")
+    assert "no decision came in time" in denial("codex", late)
+    deadline = time.monotonic() + 20
+    while not (home.decisions()[-1].input.error or "").startswith("not run: the hook had given"):
+        assert time.monotonic() < deadline
+    assert home.hook("codex", shell("codex", "ls"), "--timeout", "3") is None
 
 
 @pytest.mark.programs  # it copies and compiles the package

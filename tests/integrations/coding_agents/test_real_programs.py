@@ -126,6 +126,8 @@ def test_claude_codes_own_permissions_still_apply(program, home):
         program.shell("touch plain.txt"), program.write_file("masked.txt", "ann@example.com")
     )
     assert [d.verdict for d in home.decisions() if d.input.kind == "tool_call"] == ["allow"] * 2
+    errors = [d.input.error for d in home.decisions() if d.input.kind == "tool_result"]
+    assert errors == ["not run: Claude Code did not permit it"] * 2
     assert made(home) == set()
 
 
@@ -175,7 +177,8 @@ def test_a_sub_agents_calls_are_checked_under_its_own_name(program, home):
 
 
 @pytest.mark.parametrize("program", [ClaudeCode], indirect=True)
-def test_a_held_call_waits_at_claude_codes_own_prompt(program, home):
+@pytest.mark.parametrize("accepts", [True, False])
+def test_a_held_call_waits_at_claude_codes_own_prompt(program, home, accepts):
     """In a terminal, and although the user has allowed every command."""
     install(program, "--policy", home.policy)
     answered = {
@@ -195,6 +198,9 @@ def test_a_held_call_waits_at_claude_codes_own_prompt(program, home):
             if select([ours], [], [], 0.1)[0]:
                 screen.extend(os.read(ours, 65536))
 
+    def was_declined():
+        return "not run: the person declined it" in [d.input.error for d in home.decisions()]
+
     command = ["claude", "Go", "--permission-mode", "default", "--allowedTools", "Bash"]
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
     with subprocess.Popen(command, env=home.env, cwd=home.project, **streams) as claude:
@@ -202,7 +208,12 @@ def test_a_held_call_waits_at_claude_codes_own_prompt(program, home):
             wait_until(lambda: b"proceed?" in screen)
             assert (b"normstream" in screen, made(home)) == (True, set())
             # The prompt ignores keys for its first moments, so Enter is pressed until it is taken.
-            wait_until(lambda: os.write(ours, b"\r") and made(home) == {"held.txt"})
+            if accepts:
+                wait_until(lambda: os.write(ours, b"\r") and made(home) == {"held.txt"})
+            else:
+                wait_until(lambda: b"Interrupted" in screen or not os.write(ours, b"\x1b"))
+                wait_until(lambda: os.write(ours, b"x\r") and was_declined())
+                assert made(home) == set()
         finally:
             claude.kill()
             os.close(ours)

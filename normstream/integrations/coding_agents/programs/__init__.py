@@ -39,4 +39,4 @@ def encode_answer(answer: Answer) -> bytes:
 
 def failure_answer(program: str, data: bytes, cause: str) -> bytes:
     """The denial when the hook has failed. Raises if the payload doesn't say what to deny."""
-    return encode_answer(read_payload(program, data).deny(f"normstream could not decide: {cause}"))
+    return encode_answer(read_payload(program, data).undecided(cause))

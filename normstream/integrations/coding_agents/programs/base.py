@@ -1,6 +1,7 @@
 """The interface of an adapter, with what most of the programs have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 from normstream.integrations.coding_agents.tools import BadPayload, Call, Fields, Files, text
@@ -8,7 +9,8 @@ from normstream.integrations.coding_agents.tools import BadPayload, Call, Fields
 Answer = Fields | None
 # A reply ends an agent's turn: the main agent's goes to the user, a sub-agent's to its parent.
 # A batch is the end of the calls that a model made together, before it reads their results.
-Stage = Literal["prompt", "call", "result", "batch", "reply"]
+# The end is that of the session.
+Stage = Literal["prompt", "call", "result", "batch", "reply", "end"]
 Stages = dict[str, Stage]
 
 
@@ -97,6 +99,10 @@ class Payload(ABC):
     def reply(self) -> str:
         return text(self.fields, "last_assistant_message", default="")
 
+    def calls_not_run(self) -> Iterable[tuple[object, str]]:
+        """The key of each earlier call that the program is known not to have run, and why."""
+        return ()
+
     @property
     def can_prompt(self) -> bool:
         """Whether `ask` would put this call to a person."""
@@ -123,6 +129,11 @@ class Payload(ABC):
 
     @abstractmethod
     def deny(self, reason: str) -> Answer: ...
+
+    def undecided(self, cause: str) -> Answer:
+        """A model that took a withheld result for a refusal would run the tool again."""
+        ran = ". The tool ran, but its result is withheld." if self.stage == "result" else ""
+        return self.deny(f"normstream could not decide: {cause}{ran}")
 
     def no_opinion(self, warning: str) -> Answer:
         """Never an allow, which would skip the program's own permissions."""

@@ -1,6 +1,9 @@
 """The adapter for Claude Code."""
 
 import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, ClassVar
 
 from normstream.integrations.claude_results import (
@@ -17,11 +20,14 @@ from normstream.integrations.coding_agents.programs.base import (
     end_turn,
     failure,
 )
+from normstream.integrations.coding_agents.programs.claude_transcript import calls_not_run
 from normstream.integrations.coding_agents.tools import Call, Fields, Files, text
 from normstream.integrations.mcp.results import outcome_of
 from normstream.schemas.event import as_text
 
 _PROMPTING_MODES = ("default", "acceptEdits", "plan")
+# Grep takes several globs, parted by spaces, or by commas where there are no braces.
+_GLOB = re.compile(r"[^\s{]*\{\S*|[^\s,]+")
 _PLANNING = ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList")
 
 
@@ -47,6 +53,7 @@ class ClaudeCode(Payload):
         "PostToolBatch": "batch",
         "SubagentStop": "reply",
         "Stop": "reply",
+        "SessionEnd": "end",
     }
     renamed: ClassVar[dict[str, str]] = {
         **dict.fromkeys([*_PLANNING, "EnterPlanMode", "ExitPlanMode"], "plan.update"),
@@ -82,7 +89,8 @@ class ClaudeCode(Payload):
                 return files.names(text(given, "path", default=""), text(given, "pattern"))
             case "Grep":
                 path, glob = (text(given, name, default="") for name in ("path", "glob"))
-                return files.search(path, text(given, "pattern"), glob)
+                pattern, globs = text(given, "pattern"), _GLOB.findall(glob) or [""]
+                return [call for each in globs for call in files.search(path, pattern, each)]
             case "WebFetch":
                 return [Call(tools.FETCH, {"url": text(given, "url")})]
             case "Agent" | "Task":
@@ -109,6 +117,12 @@ class ClaudeCode(Payload):
         """The output of a background command comes as a prompt, but the user didn't say it."""
         own, tag, rest = text(self.fields, "prompt").partition("<task-notification>")
         return own, [(tools.SHELL_OUTPUT, tag + rest)] if tag else []
+
+    def calls_not_run(self) -> Iterable[tuple[object, str]]:
+        if self.stage in ("call", "result"):  # those come too often to read a file for
+            return ()
+        path = text(self.fields, "agent_transcript_path", "transcript_path", default="")
+        return calls_not_run(Path(path))
 
     @property
     def can_prompt(self) -> bool:

@@ -29,7 +29,7 @@ def hook_entries(program: str, options: dict[str, str]) -> dict[str, Entry]:
     needed = float(options.get("timeout", DEFAULT_TIMEOUT)) + float(options.get("wait", 0))
     seconds = math.ceil(needed) + _SPARE_SECONDS
     return {
-        event: _entry(program, command, seconds, fails_closed=stage not in ("batch", "reply"))
+        event: _entry(program, command, seconds, fails_closed=stage in ("prompt", "call", "result"))
         for event, stage in PROGRAMS[program].stages.items()
     }
 

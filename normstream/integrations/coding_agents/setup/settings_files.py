@@ -67,6 +67,12 @@ def settings_path(program: str, scope: str) -> Path:
     return Path(os.environ.get(places.variable) or Path.home() / places.folder, places.file)
 
 
+def user_files(program: str) -> list[Path]:
+    """The user's own files in which the hook can be switched off."""
+    path = settings_path(program, "user")
+    return [path, path.with_name("config.toml")] if program == "codex" else [path]
+
+
 def open_settings(program: str, path: Path) -> "SettingsFile":
     """Raises NormstreamError if the file is there but can't be understood."""
     return (_TomlSettings if path.suffix == ".toml" else _JsonSettings)(program, path)
