@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from tests.support.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"  # its steps depend on each other; test_tutorial.py runs them
 TYPESCRIPT = ("ts", "typescript")
 _PRINTING = ("sh", "python", *TYPESCRIPT)
 
@@ -61,7 +62,7 @@ INLINE = sorted({span for page in PAGES for span in _read(page)[1]})
 
 def each_block(language):
     found = [b for b in BLOCKS if b.language == language and b not in LITELLM_FILES]
-    return pytest.mark.parametrize("block", found, ids=str)
+    return pytest.mark.parametrize("block", [b for b in found if b.page != TUTORIAL], ids=str)
 
 
 def policy_of(page):

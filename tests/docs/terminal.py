@@ -18,7 +18,7 @@ SERVICES = {
     r"normstream demo --console": ("Approver visitor: http", True),
     r"normstream serve": ("serving decisions", True),
     r"normstream mcp .*--listen": ("listening on", False),
-    r"normstream tail": ("Following decisions", False),
+    r"normstream tail(?!.* --count)": ("Following decisions", False),
 }
 # Variables pass from one command to the next, as in one shell.
 _KEEPING_VARIABLES = 'set -ao pipefail\n{}\nstatus=$?\nenv -0 > "$0"\nexit $status'

@@ -185,8 +185,9 @@ NEEDS = {
     "sagemaker": r"audit submit",
     "mcp_client": r"normstream mcp",
 }
-# tests/deploy runs the commands that need Kubernetes.
-SHELL = [block for block in BLOCKS if block.language == "sh" and block.page.stem != "kubernetes"]
+# tests/deploy and test_tutorial.py run these pages' commands.
+ELSEWHERE = ("kubernetes", "tutorial")
+SHELL = [block for block in BLOCKS if block.language == "sh" and block.page.stem not in ELSEWHERE]
 
 
 def runnable(block):
@@ -221,6 +222,8 @@ def test_a_command_that_cannot_run_here_is_spelled_right(command):
 
 
 _NOT_COMMANDS = ("normstream refused", "normstream decide", "normstream execute")
+# What a policy recognises in an agent's commands. No reader is asked to type these.
+_AGENTS_COMMANDS = ("docker exec", "docker volume rm", "python -c", "python -m")
 
 
 @pytest.mark.parametrize(
@@ -228,7 +231,9 @@ _NOT_COMMANDS = ("normstream refused", "normstream decide", "normstream execute"
     [
         span
         for span in INLINE
-        if re.match(f"({'|'.join(CHECKS)}) ", span) and not span.startswith(_NOT_COMMANDS)
+        if re.match(f"({'|'.join(CHECKS)}) ", span)
+        and not span.startswith(_NOT_COMMANDS)
+        and span not in _AGENTS_COMMANDS
     ],
 )
 def test_a_command_in_a_sentence_is_spelled_right(command):
