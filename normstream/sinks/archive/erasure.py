@@ -6,8 +6,10 @@ event that names no conversation, so only single events are erased from it.
 
 from collections.abc import Callable, Collection, Iterable
 
+from msgspec.structs import replace
+
 from normstream.schemas.event import DEFAULT_CONVERSATION, KINDS
-from normstream.schemas.json_values import decode
+from normstream.schemas.json_values import decode, encode
 from normstream.sinks.archive.errors import ArchiveError
 from normstream.sinks.archive.lines import DECISION, ERASED, REJECTION, Line
 from normstream.sinks.archive.matching import text_finder
@@ -64,6 +66,17 @@ class Erasure:
             return True
         return line.conversation is not None and self._is_chosen(line)
 
+    def uncited(self, line: Line) -> Line:
+        """A line that stays, less the evidence that it cites from what is erased."""
+        tenant = self._tenant_of(line)
+
+        def is_erased(conversation: str, event: str) -> bool:
+            if conversation == DEFAULT_CONVERSATION and (tenant, event) in self._single_events:
+                return True
+            return (tenant, conversation) in self._chosen
+
+        return _without_evidence(line, is_erased)
+
     def _choose(self, lines: Iterable[Line]) -> None:
         picked: list[tuple[Line, list[str]]] = []
         named: dict[Conversation, None] = {}
@@ -81,7 +94,12 @@ class Erasure:
             if conversation and (self._whole_tenants or conversation in self._ids):
                 named[tenant, conversation] = None
             if held := [text for text, holds in self._finders.items() if holds(line.record)]:
-                picked.append((line, held))
+                # To cite a customer's conversation doesn't make this one theirs.
+                own = _without_evidence(line, lambda *_: True)
+                if held := [
+                    text for text in held if own is line or self._finders[text](own.record)
+                ]:
+                    picked.append((line, held))
         # Release 0.2.0's decisions name no tenant. There, an event without a tenant belonged to
         # the conversation of the one tenant that used its id.
         for conversation in shared & self._owners.keys() - {DEFAULT_CONVERSATION}:
@@ -128,6 +146,19 @@ class Erasure:
     def _sole_owner(self, conversation: str) -> str:
         owners = self._owners.get(conversation, ())
         return next(iter(owners)) if len(owners) == 1 else ""
+
+
+def _without_evidence(line: Line, is_erased: Callable[[str, str], bool]) -> Line:
+    """Blanks those of its citations across conversations. With none, it returns the same line."""
+    if line.kind != DECISION or '"conversations":' not in line.record:
+        return line
+    record, is_changed = decode(line.record), False
+    for finding in record["findings"]:
+        for at, conversation in enumerate(finding.get("conversations") or ()):
+            if conversation and is_erased(conversation, finding["evidence"][at]):
+                finding["conversations"][at] = finding["evidence"][at] = ""
+                is_changed = True
+    return replace(line, record=encode(record).decode(), redacted=True) if is_changed else line
 
 
 def _is_exempt(line: Line) -> bool:

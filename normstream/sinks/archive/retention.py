@@ -1,6 +1,6 @@
 """Retention: expires and erases archived records, with a signed link for each removal."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from normstream.sinks.archive.erasure import Erasure
@@ -73,7 +73,7 @@ class Retention:
             containing=containing,
         )
         records = files = 0
-        for batch, count in _emptied(archive, erasure.covers):
+        for batch, count in _emptied(archive, erasure):
             records, files = records + count, files + len(batch)
             if not dry_run:
                 old = [part for part, _ in batch]
@@ -100,19 +100,18 @@ def _all_lines(archive: Archive) -> Iterator[Line]:
         yield from archive.lines(part)
 
 
-def _emptied(
-    archive: Archive, is_erased: Callable[[Line], bool]
-) -> Iterator[tuple[list[tuple[Part, bytes]], int]]:
+def _emptied(archive: Archive, erasure: Erasure) -> Iterator[tuple[list[tuple[Part, bytes]], int]]:
     """Batches of rewritten files, each with the number of records that it empties."""
     batch: list[tuple[Part, bytes]] = []
     count = size = 0
     for part in archive.parts.values():
         lines = list(archive.lines(part))
-        erased = {index for index, line in enumerate(lines) if is_erased(line)}
-        if erased:
-            kept = [
-                _tombstone(line) if index in erased else line for index, line in enumerate(lines)
-            ]
+        erased = {index for index, line in enumerate(lines) if erasure.covers(line)}
+        kept = [
+            _tombstone(line) if index in erased else erasure.uncited(line)
+            for index, line in enumerate(lines)
+        ]
+        if kept != lines:
             batch.append(pack_part(part, list(map(encode_line, kept))))
             count, size = count + len(erased), size + len(batch[-1][1])
         if size >= _BYTES_A_LINK:

@@ -208,3 +208,19 @@ def test_an_erasure_that_finds_nothing_fails(log, flag):
 def test_one_value_that_is_missing_is_named_though_another_is_erased(log):
     done = erase(log, "--containing", "Zebedee", "--containing", "Yolanda")
     assert done.exit_code == 1 and "Erased 10 records" in done.output and "Yolanda" in done.output
+
+
+@pytest.mark.parametrize("whose", [{"conversations": ["zebedee"]}, {"containing": ["zebedee"]}])
+def test_another_conversation_is_kept_and_no_longer_cites_an_erased_one(open_log, whose):
+    log = open_log()
+    log.refund(400, conversation="zebedee", id="zebedee/1")
+    log.write()
+    kept = log.refund(400, conversation="second")
+    log.refund(400, conversation="third")
+    removed = Retention(log.target, log.write()).erase("dana", **whose)
+    assert (removed.conversations, "zebedee" in all_text(log.archive)) == (1, False)
+    [blocked] = (row for row in rows(log.archive) if row["verdict"] == "block")
+    [finding] = blocked["record"]["findings"]
+    assert (finding["evidence"], finding["conversations"]) == (["", kept.event], ["", "second"])
+    assert verify(log.archive)
+    assert backtest(REFUNDS, log.archive)
