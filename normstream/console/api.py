@@ -115,7 +115,7 @@ class Api:
                 earlier = islice(dropwhile(lambda r: r.place != wanted.before, earlier), 1, None)
             earlier = (r for r in earlier if is_tenants(r.head.input.tenant))
             earlier = (r for r in filter(special, earlier) if fits(r.head))
-            earlier = (r for r in earlier if search.finds_row(r, self._presenter.hide))
+            earlier = (r for r in earlier if search.finds_row(r, self._presenter.hide_event))
             found = list(islice(earlier, PAGE + 1))
             return {
                 "decisions": list(self._steps(found[:PAGE], personal=False)),

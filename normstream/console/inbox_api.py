@@ -12,7 +12,7 @@ from pydantic import Field
 from normstream.console.decision_feed import DecisionFeed
 from normstream.console.middleware import VISITOR, Missing
 from normstream.console.operator_calls import OperatorCalls
-from normstream.console.presenters import Json, Presenter
+from normstream.console.presenters import Json, Presenter, own_signoffs
 from normstream.console.search import Search, searchable
 from normstream.engine.pending import approvals, grants
 from normstream.schemas.event import Name
@@ -144,16 +144,13 @@ class InboxApi:
         show, personal = self._presenter, who is not None
         key = (approval.id, len(approval.signoffs), personal)
         if (known := self._prepared.get(key)) is None:
-            text = searchable(show.hide(approval.event.model_dump(mode="json"), personal))
+            text = searchable(show.hide_event(approval.event.model_dump(mode="json"), personal))
             known = self._prepared[key] = _Prepared(show.request(approval, personal), text)
         return known
 
     def _standing(self, approval: Approval, who: str | None) -> Json:
         """How far its largest quorum has come, and whether this person may answer."""
-        signoffs = approval.signoffs
-        if signoffs and (rows := self._feed.recent.request(approval.id)):
-            # Answers to an earlier request for the same event don't count for this one.
-            signoffs = signoffs[self._presenter.signed_before(approval.id, rows) :]
+        signoffs = own_signoffs(approval, self._feed.recent.request(approval.id))
         needed = max(approval.requirements, key=lambda each: each.quorum)
         signed = sum(approvals.may_answer(each.by, needed) for each in signoffs)
         standing: Json = {"signed": signed, "quorum": needed.quorum}

@@ -18,7 +18,7 @@ from normstream.schemas.decision import STOPPING, STRENGTH, DecisionRecord, Find
 from normstream.schemas.event import Event, as_text
 from normstream.schemas.json_values import encode
 from normstream.schemas.records import Approval, Budget, Grant, HaltHistory, Order
-from normstream.sinks.redaction import Redactor
+from normstream.sinks.redaction import FREE_TEXT, Redactor, redact_event
 from normstream.text.sensitive.scanner import REDACTED, kinds_in, redact
 
 Json = dict[str, Any]
@@ -40,6 +40,9 @@ class Presenter:
 
     def hide(self, value: Any, personal: bool = False) -> Any:
         return redact(value, self._token, _SECRETS if personal else REDACTED)
+
+    def hide_event(self, event: Json, personal: bool = False) -> Json:
+        return redact_event(event, self._token, _SECRETS if personal else REDACTED)
 
     def name(self, name: str | None) -> str | None:
         """Redacts a name, and remembers the original so that `real` can look it up again."""
@@ -76,9 +79,10 @@ class Presenter:
         return known[personal]
 
     def summary(self, event: Event, personal: bool) -> Json:
-        args = self.hide(event.args or {}, personal)
+        shown = self.hide_event({name: getattr(event, name) for name in FREE_TEXT}, personal)
+        args = shown["args"] or {}
         listed = ", ".join(f"{name}: {encode(value).decode()}" for name, value in args.items())
-        parts = (listed, *(self.hide(part, personal) for part in (event.error, event.content)))
+        parts = (listed, shown["error"], shown["content"])
         text = "\n".join(filter(None, map(as_text, parts)))
         start = "\n".join(text[:_EXCERPT].split("\n")[:_EXCERPT_LINES])
         return {
@@ -100,13 +104,14 @@ class Presenter:
         fields = event.model_dump(mode="json", exclude_none=True, exclude={"args", "content"})
         for name in ("conversation", "kind", "agent", "to", "tool"):
             fields.pop(name, None)
-        said = {} if event.content is None else {"content": event.content}
-        args = event.args or {}
-        hidden = kinds_in([args, said, fields], _SECRETS if personal else REDACTED)
+        fields |= {"args": event.args or {}, "content": event.content}
+        hidden = kinds_in(fields, _SECRETS if personal else REDACTED)
+        shown = self.hide_event(fields, personal)
+        args, content = shown.pop("args"), shown.pop("content")
         return {
-            "args": self._fields(args, personal),
-            "said": self._fields(said, personal),
-            "others": self._fields(fields, personal),
+            "args": _fields(args),
+            "said": _fields({} if content is None else {"content": content}),
+            "others": _fields(shown),
             "hidden": len(hidden),
         }
 
@@ -151,12 +156,6 @@ class Presenter:
         if how == "approved" and last.verdict == "block":
             return ending | {"blocked": stored_reason(last.reason, last.input)}
         return ending
-
-    def signed_before(self, approval: str, rows: list[Row]) -> int:
-        """How many people had answered earlier requests when this one opened."""
-        opened = _record_of(next(row for row in rows if row.head.approval == approval))
-        signoffs = opened.signoffs or () if opened.verdict == "pending" else ()
-        return sum(each.grant is None for each in signoffs)
 
     def halt(self, halt: HaltHistory) -> Json:
         def shown(order: Order) -> Json:
@@ -206,14 +205,23 @@ class Presenter:
     def _signoffs(self, signoffs: Iterable[Signoff], personal: bool) -> list[Json]:
         return [each.model_dump() | {"note": self.hide(each.note, personal)} for each in signoffs]
 
-    def _fields(self, values: Json, personal: bool) -> list[Json]:
-        shown = self.hide(values, personal)
-        if len(shown) > _FEW and (len(shown) > _MANY or len(encode(shown)) > _MAX_INDENTED):
-            shown = {f"all {len(shown):,}": shown}
-        return [
-            {"name": name, "quoted": isinstance(value, str), "text": _written(value)}
-            for name, value in shown.items()
-        ]
+
+def own_signoffs(request: Approval, rows: list[Row]) -> list[Signoff]:
+    """Answers to an earlier request for the same event don't count for this one."""
+    if not (request.signoffs and rows):
+        return request.signoffs
+    opened = _record_of(next(row for row in rows if row.head.approval == request.id))
+    earlier = opened.signoffs or () if opened.verdict == "pending" else ()
+    return request.signoffs[sum(each.grant is None for each in earlier) :]
+
+
+def _fields(shown: Json) -> list[Json]:
+    if len(shown) > _FEW and (len(shown) > _MANY or len(encode(shown)) > _MAX_INDENTED):
+        shown = {f"all {len(shown):,}": shown}
+    return [
+        {"name": name, "quoted": isinstance(value, str), "text": _written(value)}
+        for name, value in shown.items()
+    ]
 
 
 def _written(value: object) -> str:

@@ -6,7 +6,6 @@ import logging
 import os
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from html import escape
@@ -19,13 +18,12 @@ from normstream.evaluators.reasons import stored_reason
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import as_text
 from normstream.schemas.json_values import encode
-from normstream.sinks.redaction import Redactor
+from normstream.sinks.redaction import FREE_TEXT, Redactor, each_text
 
 _MAX_BACKOFF = 60.0
 _RETRYABLE = (408, 425, 429)
 _SHOWN = 1500  # characters of the event in the text
 _LARGEST_EVENT = 20_000  # bytes; of a larger event, the receiver gets only the excerpt
-_FREE = ("args", "content", "error", "context")  # the fields of an event that hold any text
 _PREFIX = "whsec_"
 _UNKEYED = os.urandom(32)
 
@@ -121,16 +119,8 @@ def _body(notification: dict[str, Any], redacted: Redactor) -> bytes:
     if len(encode(event)) > _LARGEST_EVENT:
         event = {key: event[key] for key in ("id", "conversation", "kind", "agent")}
     elif known.kinds:
-        event = event | {key: _each_text(event[key], hide) for key in _FREE if key in event}
+        event = event | {key: each_text(event[key], hide) for key in FREE_TEXT if key in event}
     facts = facts | ({"approval": about | {"event": event}} if is_approval else {"event": event})
     # Each line is escaped and flattened, so an agent's text can't add mentions, links or lines.
     text = "\n".join(escape(" ".join(line.split()), quote=False) for line in lines)
     return encode({"text": text, "mrkdwn": False, "unfurl_links": False, "normstream": facts})
-
-
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _each_text(each, change) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_each_text(each, change) for each in value]
-    return change(value) if isinstance(value, str) else value

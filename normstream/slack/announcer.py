@@ -6,6 +6,7 @@ It stores nothing. After a restart it finds its messages again in the channel's 
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from yarl import URL
 
 from normstream.client.operator import Operator
 from normstream.console.decision_feed import DecisionFeed
-from normstream.console.presenters import Presenter
+from normstream.console.presenters import Presenter, own_signoffs
 from normstream.console.recent import Recent
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.records import Approval
@@ -28,6 +29,7 @@ from normstream.slack.blocks import (
     read_back,
 )
 from normstream.slack.channel import Channel, SlackRefused
+from normstream.slack.obstacles import Obstacles
 from normstream.streams.target import Target
 
 _LOOK_BACK = 7 * 86400.0  # seconds of history, before the oldest open request
@@ -62,6 +64,7 @@ class Announcer:
         self._operator, self._channel, self._console = operator, channel, console
         self._changed = asyncio.Event()
         self.feed = DecisionFeed(target, Recent(), _HISTORY, on_approval=self._changed.set)
+        self.obstacles = Obstacles(operator, self._changed.set)
         self._presenter = Presenter()
         self._open: dict[str, _Announcement] = {}  # by the message's timestamp, as is `_closed`
         self._closed: LRUCache[str, _Announcement] = LRUCache(200)
@@ -110,6 +113,7 @@ class Announcer:
 
     async def _reconcile(self) -> None:
         requests = {each.id: each for each in await asyncio.to_thread(self._operator.approvals)}
+        self.obstacles.requests = requests
         if not self._knows_channel:
             oldest = min(
                 (each.asked.timestamp() for each in requests.values()), default=time.time()
@@ -141,7 +145,7 @@ class Announcer:
         self._knows_channel = True
 
     async def _send(self, request: Approval, details: Details) -> None:
-        message = open_message(self._with_own_answers(request), details, ())
+        message = self._open_message(request, details, ())
         ts = await self._channel.post(message)
         self._open[ts] = _Announcement(request.id, details, sent=message)
 
@@ -154,7 +158,7 @@ class Announcer:
         if ending is not None:
             message = closed_message(ending, each.details, notices)
         elif request is not None:
-            message = open_message(self._with_own_answers(request), each.details, notices)
+            message = self._open_message(request, each.details, notices)
         else:
             return  # it has ended, and the decision that says how is on its way
         if message != each.sent:
@@ -171,12 +175,10 @@ class Announcer:
         if ending is not None and notices is each.notices:
             self._closed[ts] = self._open.pop(ts)
 
-    def _with_own_answers(self, request: Approval) -> Approval:
-        """Answers to an earlier request for the same event don't count for this one."""
-        if not (request.signoffs and (rows := self.feed.recent.request(request.id))):
-            return request
-        earlier = self._presenter.signed_before(request.id, rows)
-        return request.model_copy(update={"signoffs": request.signoffs[earlier:]})
+    def _open_message(self, request: Approval, details: Details, notices: Sequence[Notice]) -> Json:
+        signoffs = own_signoffs(request, self.feed.recent.request(request.id))
+        request = request.model_copy(update={"signoffs": signoffs})
+        return open_message(request, details, notices, self.obstacles.found.get(request.id, ()))
 
     def _ending(self, approval: str) -> Json | None:
         return self._presenter.ending(approval, self.feed.recent.request(approval))

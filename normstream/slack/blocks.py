@@ -30,6 +30,7 @@ from normstream.slack.excerpt import ROOM, excerpt_of, one_line
 
 Json = dict[str, Any]
 _LISTED = 5  # reasons, and rules
+_WOULD_BLOCK = "If you approve it now, it will be blocked all the same."
 _GRANTS: dict[GrantScope, str] = {
     "call": "this exact call again",
     "tool": "this tool again, with any arguments,",
@@ -43,6 +44,7 @@ class Choice(Message):
     approve: bool
     grant: GrantScope | None = None
     lasts: str | None = None
+    anyway: bool | None = None  # the button warned that the approved event would be blocked
 
 
 class Notice(NamedTuple):
@@ -76,7 +78,10 @@ def details_of(request: Approval, console: URL | None, room: int = ROOM) -> Deta
     return Details(RichTextBlock(elements=[fields, *lines, _line(where)]).to_dict(), shown.caveats)
 
 
-def open_message(request: Approval, details: Details, notices: Iterable[Notice]) -> Json:
+def open_message(
+    request: Approval, details: Details, notices: Iterable[Notice], obstacles: Sequence[str] = ()
+) -> Json:
+    """`obstacles` are the reasons for which the event would be blocked, even if approved."""
     lines = [
         f"{needed.rule} needs {needed.quorum} of: {', '.join(needed.by or ['any approver'])}"
         for needed in request.requirements[:_LISTED]
@@ -89,8 +94,12 @@ def open_message(request: Approval, details: Details, notices: Iterable[Notice])
         fallback=f"{request.expires:%Y-%m-%d %H:%M} UTC",
     )
     status = [*(_line(_text(one_line(line))) for line in lines), _line(_text("Expires "), deadline)]
+    if obstacles:
+        status.append(_line(_text(f"⚠ {_WOULD_BLOCK}", bold=True)))
+        status += [_line(_text(one_line(reason))) for reason in obstacles[:_LISTED]]
     message = _message("Approval needed", details, status, notices)
-    message["blocks"].append(ActionsBlock(elements=_buttons(request, details.caveats)).to_dict())
+    buttons = _buttons(request, details.caveats, would_block=bool(obstacles))
+    message["blocks"].append(ActionsBlock(elements=buttons).to_dict())
     return message
 
 
@@ -130,8 +139,9 @@ def _message(
     return {"text": title, "blocks": [header.to_dict(), details.block, below.to_dict()]}
 
 
-def _buttons(request: Approval, caveats: Sequence[str]) -> list[ButtonElement]:
+def _buttons(request: Approval, caveats: Sequence[str], would_block: bool) -> list[ButtonElement]:
     def button(
+        action: str,
         label: str,
         warnings: Sequence[str],
         style: Literal["primary", "danger"] | None,
@@ -141,23 +151,29 @@ def _buttons(request: Approval, caveats: Sequence[str]) -> list[ButtonElement]:
         confirm = None
         if warnings:
             title = "Approve without reading all of it?" if caveats else "Approve later calls too?"
+            title = "Approve anyway?" if would_block else title
             words = _plain(" ".join(warnings))
             confirm = ConfirmObject(title=title, text=words, confirm="Approve", deny="Go back")
         return ButtonElement(
             text=_plain(label),
-            action_id=choice.grant or label.lower(),
+            action_id=action,
             value=choice.model_dump_json(exclude_none=True),
             style=style,
             confirm=confirm,
         )
 
-    buttons = [button("Approve", caveats, "primary"), button("Deny", (), "danger")]
+    deny = button("deny", "Deny", (), "danger")
+    if would_block:
+        warnings = [_WOULD_BLOCK, *caveats]
+        return [button("approve", "Approve anyway", warnings, None, anyway=True), deny]
+    buttons = [button("approve", "Approve", caveats, "primary"), deny]
     for scope, covered in _GRANTS.items():
         if seconds := _longest_grant(request, scope):
             lasts = show_duration(seconds)
             label = f"Approve the same {scope} for {lasts}"
             warning = f"This agent may use {covered} in this conversation."
-            buttons.append(button(label, [warning, *caveats], None, grant=scope, lasts=lasts))
+            warnings = [warning, *caveats]
+            buttons.append(button(scope, label, warnings, None, grant=scope, lasts=lasts))
     return buttons
 
 

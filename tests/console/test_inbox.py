@@ -4,8 +4,10 @@ import asyncio
 import re
 
 import pytest
+from click.testing import CliRunner
 from playwright.sync_api import expect
 
+from normstream.cli import main
 from tests.support.console import PHONE, run
 from tests.support.topics import eventually
 
@@ -168,3 +170,16 @@ def test_a_grant_is_offered_where_the_rule_permits_and_can_be_revoked(site, visi
     page.get_by_role("button", name="Revoke").click()
     expect(page.locator(".granted")).to_have_count(0)
     assert site.call("deploy", {"to": "moon"}).verdict == "pending"
+
+
+def test_a_password_that_a_note_repeats_is_neither_shown_nor_found(site, visit):
+    args = {"amount": 702, "password": "Tr0ub4dor&3x", "note": "log in with Tr0ub4dor&3x"}
+    site.caught_up(held := site.call("refund", args))
+    page = visit(site.console.links["ann"], f"inbox?id={held.approval}")
+    expect(page.locator("main")).to_contain_text("log in with [password:")
+    assert "Tr0ub" not in page.content()
+    assert site.console.get("decisions", None, text="Tr0ub4dor")["decisions"] == []
+    assert site.console.get("inbox", None, text="Tr0ub4dor")["requests"] == []
+    for words in (["list", "--json"], ["show", held.approval]):
+        shown = CliRunner().invoke(main, ["approvals", *words, "--log", str(site.where["log"])])
+        assert ("log in with" in shown.output, "Tr0ub" in shown.output) == (True, False)

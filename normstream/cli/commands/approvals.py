@@ -13,6 +13,7 @@ from normstream.schemas.json_values import encode
 from normstream.schemas.policy import GrantScope
 from normstream.schemas.records import Approval, Requirement
 from normstream.schemas.settings import show_duration
+from normstream.sinks.redaction import redact_event
 from normstream.text.sensitive.scanner import redact
 
 # An approver must see the account or the number that a call is about, so only secrets are hidden.
@@ -64,7 +65,7 @@ def show(operator: Operator, id: str, as_json: bool) -> None:
         click.echo(_as_json(approval))
         return
     console = terminal()
-    event = redact(approval.event.model_dump(mode="json", exclude_none=True), sets=_HIDDEN)
+    event = redact_event(approval.event.model_dump(mode="json", exclude_none=True), sets=_HIDDEN)
     lines = [
         *json.dumps(event, indent=2, ensure_ascii=False).split("\n"),
         *(line.plain for line in finding_lines(approval.findings, approval.event)),
@@ -112,4 +113,6 @@ def _requirement_line(needed: Requirement) -> str:
 
 
 def _as_json(approval: Approval) -> bytes:
-    return encode(redact(approval.model_dump(mode="json", exclude_none=True), sets=_HIDDEN))
+    plain = approval.model_dump(mode="json", exclude_none=True)
+    event = redact_event(plain["event"], sets=_HIDDEN)
+    return encode(redact(plain, sets=_HIDDEN) | {"event": event})

@@ -8,18 +8,20 @@ from normstream.cli.output.terminal import VERDICT_STYLES, printable
 from normstream.evaluators.reasons import stored_reason
 from normstream.schemas.decision import Decision, Finding
 from normstream.schemas.event import Event, as_text
-from normstream.text.sensitive.scanner import REDACTED, redact
+from normstream.sinks.redaction import FREE_TEXT, redact_event
+from normstream.text.sensitive.scanner import REDACTED
 
 
 def event_text(event: Event, width: int | None = 100, hide: Iterable[str] = REDACTED) -> str:
     """One redacted line that describes the event, without the agent's name."""
-    body = event.args if event.kind == "tool_call" else event.error or event.content
+    shown = redact_event({name: getattr(event, name) for name in FREE_TEXT}, sets=hide)
+    body = shown["args"] if event.kind == "tool_call" else shown["error"] or shown["content"]
     head = {
         "message": f"to {event.to or 'everyone'}:",
         "tool_call": f"calls {event.tool}",
         "tool_result": f"{'error' if event.error else 'result'} from {event.tool or 'a tool'}:",
     }[event.kind]
-    return printable(f"{head} {as_text(redact(body, sets=hide))}".rstrip(), width)
+    return printable(f"{head} {as_text(body)}".rstrip(), width)
 
 
 def verdict_text(decision: Decision) -> Text:
