@@ -78,6 +78,9 @@ class Clicks:
         try:
             if member not in self._operators:
                 raise NormstreamError("they are not among this bot's approvers")
+            is_unwarned = choice.approve and not choice.anyway
+            if is_unwarned and await self._announcer.obstacles.check(choice.approval):
+                raise NormstreamError("it would have been blocked, so the request is still open")
             result = await asyncio.to_thread(_vote, self._operators[member], choice)
         except Unavailable as error:
             logger.warning("an answer was not confirmed: %s", error)  # it may name the brokers

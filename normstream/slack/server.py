@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
 from aiohttp import web
-from prometheus_client import Gauge
+from prometheus_client import CollectorRegistry, Gauge
 from yarl import URL
 
 from normstream.client.operator import Operator
@@ -49,17 +49,24 @@ async def serve(
         app = web.Application()
         app.router.add_post(PATH, clicks.handle)
         port = await stack.enter_async_context(listening(app, host, port, "the bot"))
-        work = asyncio.gather(announcer.run(), announcer.feed.run(), _beat(monitor, announcer))
+        # On Kafka, each look for obstacles writes a record to the log.
+        watch = announcer.obstacles.run(every=1.0 if target.log else 15.0)
+        beat = _beat(monitor, announcer)
+        work = asyncio.gather(announcer.run(), announcer.feed.run(), watch, beat)
         cancel_at_signal(work)
         logger.info("taking clicks", extra={"port": port, "path": PATH})
         with suppress(asyncio.CancelledError):
             await work
 
 
+def behind_gauge(registry: CollectorRegistry) -> Gauge:
+    about = "1 while the channel's messages can't be kept up to date."
+    return Gauge("normstream_slack_behind", about, registry=registry)
+
+
 async def _beat(monitor: Monitor, announcer: Announcer) -> None:
     """Trouble with Slack's API leaves it ready, because clicks can still be taken."""
-    about = "1 while the channel's messages can't be kept up to date."
-    behind = Gauge("normstream_slack_behind", about, registry=monitor.registry)
+    behind = behind_gauge(monitor.registry)
     while True:
         behind.set(announcer.problem is not None)
         monitor.beat(announcer.feed.last_error)

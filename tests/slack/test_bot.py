@@ -62,10 +62,21 @@ def test_a_grant_covers_later_calls(bot):
     assert [(each.by, each.scope) for each in bot.operator.grants()] == [("ann", "call")]
 
 
-def test_an_approval_that_a_halt_blocks_says_so(bot):
+def test_a_halt_is_shown_before_an_approval_is_spent_on_it(bot):
     held, message = bot.hold("refund")
+    unwarned = Posted(message)
+    bot.operator.halt(held.conversation, by="di", note="fraud?")
+    bot.shows(message, "it will be blocked all the same.halted:")
+    bot.slack.click(unwarned, "Approve", "U0ANN")
+    bot.shows(message, "did not count: it would have been blocked")
+    assert held.approval in [each.id for each in bot.operator.approvals()]
+    bot.operator.resume(held.conversation)
+    bot.process.wait_until(lambda: "Approve" in message.buttons, "dropping the warning", 30)
+
     bot.operator.halt(held.conversation, by="di")
     bot.slack.click(message, "Approve", "U0ANN")
+    bot.shows(message, "blocked all the same")
+    bot.slack.click(message, "Approve anyway", "U0ANN")
     bot.shows(message, "Approved by ann, but blocked")
 
 
