@@ -27,6 +27,7 @@ def workload(state: State) -> Workload:
 
 
 def _kind(halt: HaltRecord) -> tuple[str, str]:
-    named = {"conversation": halt.conversation, "agent": halt.agent, "tenant": halt.tenant}
+    agent = (halt.agent or "").strip("*")  # a bare * names every agent
+    named = {"conversation": halt.conversation, "agent": agent, "tenant": halt.tenant}
     scope = next((what for what, name in named.items() if name), "everything")
     return "rule" if halt.evidence else "operator", scope

@@ -18,6 +18,7 @@ tests:
       - {series: 'normstream_oldest_request_age_seconds{job="a"}', values: 600x60}
       - {series: 'normstream_decisions_total{job="a", verdict="block"}', values: 0+60x60}
       - {series: 'normstream_decisions_total{job="a", verdict="allow"}', values: 0+600x60}
+      - {series: 'normstream_slack_behind{job="a"}', values: 0x20 1 0x39}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
   - name: everything goes wrong
@@ -38,7 +39,8 @@ tests:
       - {series: 'normstream_oldest_request_age_seconds{job="a"}', values: 0+60x60}
       - {series: 'normstream_decisions_total{job="a", verdict="block"}', values: 0+600x60}
       - {series: 'normstream_decisions_total{job="a", verdict="allow"}', values: 0+60x60}
+      - {series: 'normstream_slack_behind{job="a"}', values: 1x60}
     promql_expr_test:
       - expr: 'count by (job) (ALERTS{alertstate="firing"})'
         eval_time: 1h
-        exp_samples: [{labels: '{job="a"}', value: 11}, {labels: '{job="gone"}', value: 1}]
+        exp_samples: [{labels: '{job="a"}', value: 12}, {labels: '{job="gone"}', value: 1}]

@@ -70,7 +70,7 @@ def test_the_api_server_admits_the_chart_and_its_pods(cluster, installed):
 
 
 def test_the_commands_in_the_docs_install_it(cluster, tmp_path):
-    [block] = (block for block in BLOCKS if block.page.stem == "kubernetes")
+    block = next(block for block in BLOCKS if block.page.stem == "kubernetes")
     (tmp_path / "deploy").symlink_to(ROOT / "deploy")
     (tmp_path / "policy.yaml").symlink_to(POLICY)
     programs = [Path(each).parent for each in (sys.executable, require("helm"), require("kubectl"))]
@@ -85,9 +85,8 @@ def test_an_upgrade_publishes_the_policy_only_if_it_changed(cluster, installed, 
     def hooks(policy):
         words = ["--namespace=strict", "--dry-run=server", "--output=json"]
         done = helm(cluster, "upgrade", *words, policy=policy)
-        return [
-            yaml.safe_load(hook["manifest"]) for hook in json.loads(done.stdout).get("hooks", [])
-        ]
+        found = json.loads(done.stdout)["hooks"]
+        return [yaml.safe_load(hook["manifest"]) for hook in found if hook["kind"] == "Job"]
 
     changed = tmp_path / "policy.yaml"
     changed.write_text(POLICY.read_text().replace("max: 1000", "max: 50"))
@@ -96,6 +95,10 @@ def test_an_upgrade_publishes_the_policy_only_if_it_changed(cluster, installed, 
     spec = job["spec"]["template"]["spec"]
     assert spec["containers"][0]["args"][:3] == ["policy", "publish", "/policy/policy.yaml"]
     assert admits(cluster, spec)
+    # With no nodes the job never ends, so this upgrade fails. The next must not pass without it.
+    failed = helm(cluster, "upgrade", "--namespace=strict", "--timeout=1s", policy=changed)
+    assert "post-upgrade hooks failed" in failed.stderr
+    assert (len(hooks(changed)), hooks(POLICY)) == (1, [])
 
 
 @pytest.mark.parametrize("name", REQUIRED)
@@ -128,7 +131,10 @@ def test_the_slack_bot_is_admitted_and_gets_no_main_key(cluster, installed):
     assert container["args"][-2:] == ["--console-url", "https://ops.example"]
     assert admits(cluster, pod)
     assert objects["Service", "gate-slack"]["spec"]["ports"][0]["port"] == 8800
-    assert objects["Deployment", "gate-console"]["spec"]["replicas"] == 2
+    console = objects["Deployment", "gate-console"]["spec"]
+    address = {"name": "NORMSTREAM_URL", "value": "https://ops.example"}
+    assert console["replicas"] == 2
+    assert address in console["template"]["spec"]["containers"][0]["env"]
     for name in ("slack.channel", "slack.secret"):
         assert f"set {name} to" in helm(cluster, "template", **values | {name: ""}).stderr
 

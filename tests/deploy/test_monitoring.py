@@ -8,6 +8,7 @@ import yaml
 from prometheus_client import CollectorRegistry
 
 from normstream.sinks.archive import metrics as archiver
+from normstream.slack.server import behind_gauge
 from normstream.streams.kafka.worker import metrics as worker
 from tests.support.shared import ROOT
 from tests.support.tools import require
@@ -41,7 +42,7 @@ def test_the_dashboards_queries_are_valid(tmp_path):
 
 def test_every_metric_that_they_read_is_exported():
     registry = CollectorRegistry()
-    worker.Metrics(registry), archiver.Metrics(registry)
+    worker.Metrics(registry), archiver.Metrics(registry), behind_gauge(registry)
     suffixes = {"counter": "_total", "histogram": "_bucket", "gauge": ""}
     exported = {family.name + suffixes[family.type] for family in registry.collect()}
     queries = [*QUERIES, *(rule["expr"] for group in GROUPS for rule in group["rules"])]

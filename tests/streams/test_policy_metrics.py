@@ -56,6 +56,8 @@ def test_open_requests_their_age_and_halts(monkeypatch):
         scenario.operator.halt(agent="b")
         in_force = {labels for labels, count in samples("halts").items() if count}
         assert in_force == {("rule", "conversation"), ("operator", "agent")}
+        scenario.operator.halt(agent="*")
+        assert samples("halts")["operator", "everything"] == 1
 
 
 def test_the_number_of_series_is_bounded():

@@ -43,6 +43,11 @@ groups:
         expr: sum by (job) (increase(normstream_archive_lost_offsets_total[1h])) > 0
         labels: {severity: critical}
         annotations: {summary: "The log dropped records before they were archived."}
+      - alert: NormstreamSlackBehind
+        expr: max by (job) (normstream_slack_behind) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Requests are not reaching Slack. Answer them in the console."}
 
   - name: normstream-policy
     rules:

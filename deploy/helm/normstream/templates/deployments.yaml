@@ -24,7 +24,8 @@
 {{- with .Values.console }}{{ if .enabled }}
 ---
 {{- $args := list "console" "--host" "0.0.0.0" "--port" "8700" "--no-links" }}
-{{- if .url }}{{ $args = concat $args (list "--url" .url) }}{{ end }}
+{{- /* A variable, so that links issued with `kubectl exec` have the address too. */}}
+{{- if .url }}{{ $_ := set .env "NORMSTREAM_URL" .url }}{{ end }}
 {{ include "normstream.deployment" (dict "root" $ "part" "console" "own" . "args" $args "ports" (dict "http" 8700) "probe" "http") }}
 {{- end }}{{ end }}
 
