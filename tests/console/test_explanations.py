@@ -78,6 +78,8 @@ def test_observe_mode_counts_what_enforcing_blocks(site, visit):
     card = page.get_by_role("region", name="What observe mode")
     expect(card).to_contain_text(f"would have blocked {blocked} events")
     assert blocked == 7
+    in_force = page.get_by_role("region", name="Policy in force")
+    expect(in_force).to_contain_text("Only observedfew-lookups, trial-warning")
     busiest = page.get_by_role("region", name="Busiest rules")
     expect(busiest.get_by_role("link", name=re.compile(r"^w\d+$"))).to_have_count(13)
     card.get_by_role("link", name="See them").click()

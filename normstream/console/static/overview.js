@@ -183,6 +183,7 @@ function policy(published, { policies, policyError, observed: unstopped }) {
   ];
   if (!published) return [warnings, muted("No policy has been published, so everything is blocked.")];
   const { version, mode = "enforce", rules = [], norms = [], include = [] } = published.policy;
+  const onTrial = [...rules, ...norms].filter((each) => each.mode === "observe").map((each) => each.name);
   const included = include.length ? `, ${counted(include.length, "included file")}` : "";
   return [
     warnings,
@@ -190,6 +191,7 @@ function policy(published, { policies, policyError, observed: unstopped }) {
       ["Hash", h("code", published.hash)],
       version && ["Version", text(version)],
       ["Mode", modeWords(mode, unstopped)],
+      mode !== "observe" && onTrial.length > 0 && ["Only observed", text(onTrial.join(", "))],
       ["Default", text(published.policy.default)],
       ["Has", `${counted(rules.length, "rule")}, ${counted(norms.length, "norm")}${included}`],
       ["Published", ["by ", text(published.by), ` as change ${published.number}`]],

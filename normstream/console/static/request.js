@@ -101,7 +101,7 @@ export function requestCard(id, signal, focus, address, onAnswer) {
     grant = grantChoice(request);
     const form = session.approver
       ? h("div.answer", labelled("Note (optional; a denied agent is told it)", note), grant.node, h("div.buttons", approve, deny))
-      : h("p.muted", "You are a viewer. Answering needs an approver's link.");
+      : h("p.muted", "You are a viewer. Only an approver can answer.");
     put(
       body,
       h(
