@@ -26,5 +26,5 @@ def test_an_agent_cannot_hide_a_name_by_calling_it_a_password(name):
 
 def test_the_terminals_line_for_an_event_hides_it():
     args = {"note": f"try {PASSWORD}", "password": PASSWORD}
-    line = event_text(Event(kind="tool_call", agent="a", tool="login", args=args))
+    line = event_text(Event(conversation="c", kind="tool_call", agent="a", tool="login", args=args))
     assert ("try [password]" in line, PASSWORD in line) == (True, False)
