@@ -19,7 +19,7 @@ async def release(
     body: GuardrailRequest, conversation: Conversation, *, maskable: bool
 ) -> GuardrailReply:
     """Raises Refused. LiteLLM can't drop or change one call, so all go out or none does."""
-    calls = list(map(_read_call, body.tool_calls or ()))
+    calls = [_read_call(raw, body.options.free_text) for raw in body.tool_calls or ()]
     texts, agent, sent = list(body.texts or ()), conversation.caller.agent, []
 
     async def admit(event: Event) -> Decision:
@@ -51,13 +51,15 @@ async def release(
     return GuardrailReply(action="GUARDRAIL_INTERVENED", texts=texts)
 
 
-def _read_call(raw: Json) -> Part:
+def _read_call(raw: Json, free_text: list[str]) -> Part:
     """Clients repair broken arguments in their own ways, so the policy could misread the call."""
     [call] = chat_calls({"tool_calls": [raw]})
     if call.kind != "tool_call":
         raise Refused(call.content)
     text = as_object(raw.get("function")).get("arguments")
-    if isinstance(text, str) and text.strip():
+    if call.tool in free_text and text:
+        call.args = {"content": text}  # as LiteLLM shows this call in later histories
+    elif isinstance(text, str) and text.strip():
         try:
             args = json.loads(
                 text, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite

@@ -8,21 +8,24 @@ A watch decides nothing and changes no state.
 import asyncio
 import time
 from contextlib import suppress
+from math import inf
 
 from cachetools import TTLCache
 from pydantic import ValidationError
 
+from normstream.client.requester import REPLY_TIMEOUT
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.identity import TEAM
 from normstream.schemas.json_values import digest_of
 from normstream.schemas.records import Watch
 from normstream.service.litellm.payloads import GuardrailRequest
+from normstream.streams.feed import Feed, Positions
 from normstream.streams.target import Target
 
 KEPT_SECONDS = 1800.0  # LiteLLM gives a model ten minutes by default, and may try twice more
-SEARCH_SECONDS = 10.0
 _MOST_KEPT = 200_000
 _POLL_SECONDS = 0.01
+_READ_SECONDS = 0.25
 _PREFIX = "litellm-call-"
 _MARK = f'"event":"{_PREFIX}'.encode()
 
@@ -40,16 +43,18 @@ class Markers:
         self._target = target
         self._kept: TTLCache[tuple[str, str], str] = TTLCache(_MOST_KEPT, KEPT_SECONDS)
         self._reader: asyncio.Task[None] | None = None
+        self._wanted_at = self._read_up_to = -inf  # on the monotonic clock
 
     def add(self, team: str, marker: str, conversation: str) -> None:
         self._kept[team, marker] = conversation
 
-    def get(self, team: str, marker: str) -> str | None:
-        return self._kept.get((team, marker))
-
     async def search(self, team: str, marker: str) -> str | None:
-        give_up = time.monotonic() + SEARCH_SECONDS
-        while (found := self.get(team, marker)) is None and time.monotonic() < give_up:
+        """None if the log has no such marker. Raises Unavailable."""
+        started = time.monotonic()
+        while (found := self._kept.get((team, marker))) is None and self._read_up_to < started:
+            if (now := time.monotonic()) > started + REPLY_TIMEOUT:
+                raise Unavailable("this instance is behind in reading the log")
+            self._wanted_at = now
             if self._reader is None:
                 self._reader = asyncio.create_task(self._read())
             elif self._reader.done():
@@ -64,15 +69,23 @@ class Markers:
             await asyncio.gather(self._reader, return_exceptions=True)
 
     async def _read(self) -> None:
-        start = await self._target.positions_at(time.time() - KEPT_SECONDS, "events")
-        feed = await self._target.open_feed(["events"], start=start)
+        positions = await self._target.positions_at(time.time() - KEPT_SECONDS, "events")
+        feed = await self._target.open_feed(["events"], start=dict(positions))
         try:
             while True:
-                for item in await feed.read(1.0):
-                    if _MARK in item.data:
-                        with suppress(ValidationError):
-                            watch = Watch.model_validate_json(item.data)
-                            team = str((watch.identity or {}).get(TEAM))
-                            self.add(team, watch.event, watch.conversation)
+                await self._take(feed, positions)
+                if self._wanted_at > self._read_up_to:  # someone needs to know what is not there
+                    now, bounds = time.monotonic(), await feed.bounds()
+                    while any(positions[shard] < end for shard, (_, end) in bounds.items()):
+                        await self._take(feed, positions)
+                    self._read_up_to = now
         finally:
             await feed.close()
+
+    async def _take(self, feed: Feed, positions: Positions) -> None:
+        for item in await feed.read(_READ_SECONDS):
+            positions[item.stream, item.partition] = item.offset + 1
+            if _MARK in item.data:
+                with suppress(ValidationError):
+                    watch = Watch.model_validate_json(item.data)
+                    self.add(str((watch.identity or {}).get(TEAM)), watch.event, watch.conversation)

@@ -14,7 +14,6 @@ from normstream.service.litellm.conversation import Conversation
 from normstream.service.litellm.correlation import Markers, marker_of
 from normstream.service.litellm.history import History
 from normstream.service.litellm.payloads import (
-    GuardrailOptions,
     GuardrailReply,
     GuardrailRequest,
     Refused,
@@ -91,8 +90,7 @@ async def _on_response(session: Session, body: GuardrailRequest, caller: Caller)
 
 
 def _open(session: Session, body: GuardrailRequest, caller: Caller, name: str) -> Conversation:
-    options = body.additional_provider_specific_params or GuardrailOptions()
-    return Conversation(session, caller, name, options.wait)
+    return Conversation(session, caller, name, body.options.wait)
 
 
 def _check_names(caller: Caller) -> None:

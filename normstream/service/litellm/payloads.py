@@ -28,6 +28,9 @@ class GuardrailOptions(_Payload):
     wait: float = Field(
         default=25, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for approvals."
     )
+    free_text: list[str] = Field(
+        default=[], description="The Responses API's custom tools, whose input is not JSON."
+    )
 
 
 class GuardrailRequest(_Payload):
@@ -43,6 +46,10 @@ class GuardrailRequest(_Payload):
     tool_calls: list[dict[str, Any]] | None = None
     model: str | None = None
     additional_provider_specific_params: GuardrailOptions | None = None
+
+    @property
+    def options(self) -> GuardrailOptions:
+        return self.additional_provider_specific_params or GuardrailOptions()
 
 
 class GuardrailReply(_Payload):

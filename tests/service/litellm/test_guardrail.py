@@ -10,7 +10,6 @@ import urllib3
 import yaml
 
 from normstream import Operator
-from normstream.service.litellm import correlation
 from tests.service.litellm.shop import GATEWAY, POLICY, SSN, Log, held
 from tests.service.serving import connect, head
 from tests.support.cluster import Workers
@@ -168,9 +167,9 @@ def test_chats_with_no_session_are_kept_apart(shop):
     ]
 
 
-def test_a_call_whose_request_was_not_seen_is_blocked(shop, monkeypatch):
-    monkeypatch.setattr(correlation, "SEARCH_SECONDS", 0.05)
-    chat = Chat(shop.url, shop.token, session=False)
+def test_a_call_whose_request_was_not_seen_is_blocked(instances):
+    urls, token, *_ = instances
+    chat = Chat(urls[0], token, session=False)
     assert "was not seen" in chat.answer(call("read"))["blocked_reason"]
     assert chat.answer(text="A transcription") == PASSED
 
