@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadgroup
 # Or each of the hundreds of processes that tests start would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-programs lint bench drill kafka env env-crewai tools models
+.PHONY: help demo test test-programs lint docs bench drill kafka env env-crewai tools models
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-19s %s\n", $$1, $$2}'
@@ -24,13 +24,16 @@ test-programs: ## Run the tests that need Claude Code's CLI, CrewAI or a cluster
 	@$(MAKE) --no-print-directory -j3 env env-crewai tools TOOLS=--all
 	$(PYTEST) -m "programs $(AND_AT_HAND)" $(ARGS)
 
-lint: env ## Check style, types and the direction of imports
+lint: env docs ## Check style, types, the direction of imports and the docs' site
 	@$(PYTHON) -m scripts.tools node typescript
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	PATH="$(CURDIR)/.cache/nodejs/bin:$$PATH" npm run --prefix clients/typescript lint
+
+docs: env ## Build the docs as a site, in build/site; any warning fails it
+	$(BIN)/mkdocs build
 
 bench: env env-crewai tools models ## Run the benchmarks; ARGS go to them
 	@$(PYTHON) -m scripts.tools node typescript opa wrk
