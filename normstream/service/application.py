@@ -9,7 +9,7 @@ from normstream.engine.io import with_attempt
 from normstream.schemas.errors import InvalidRecord, TooLarge, Unavailable
 from normstream.schemas.event import new_id
 from normstream.schemas.json_values import encode
-from normstream.service.batching import Batcher
+from normstream.service.batching import TURN_BYTES, Batcher
 from normstream.service.bodies import read_query
 from normstream.service.endpoints import ENDPOINTS, Endpoint, Work
 from normstream.service.http_server import Exchange
@@ -27,6 +27,7 @@ from normstream.streams.identity.holder import Holder
 from normstream.streams.target import Target
 
 DESCRIPTION_PATH = b"/openapi.json"
+_MAX_BACKLOG_BYTES = 8_000_000  # of one token; a few seconds of work under a policy that reads text
 
 logger = logging.getLogger("normstream")
 
@@ -51,8 +52,6 @@ class Service:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def open(self, exchange: Exchange) -> None:
-        if exchange.path == DESCRIPTION_PATH and exchange.method in (b"GET", b"HEAD"):
-            return exchange.accept(lambda _: exchange.respond(_description()))
         if (holder := self._authenticator.cached(_token_of(exchange))) is None:
             return self._start(exchange, self._route_later(exchange))
         return self._route(exchange, holder)
@@ -81,6 +80,8 @@ class Service:
         try:
             endpoint = ENDPOINTS.get(exchange.path)
             if endpoint is None:
+                if exchange.path == DESCRIPTION_PATH and exchange.method in (b"GET", b"HEAD"):
+                    return exchange.accept(lambda _: exchange.respond(_description()))
                 raise Problem(404, "there is no such path; GET /openapi.json lists them")
             if exchange.method != b"POST":
                 raise Problem(405, "this path takes only POST", b"allow: POST\r\n")
@@ -95,9 +96,21 @@ class Service:
                 session.attempt = attempt and with_attempt(attempt, new_id())
         except Exception as error:
             return exchange.refuse(_as_problem(error))
-        return exchange.accept(lambda _: self._handle(endpoint, session))
+        return exchange.accept(lambda _: self._admit(endpoint, session))
+
+    def _admit(self, endpoint: Endpoint, session: Session) -> None:
+        """Sheds the load of a token that is far behind. Even parsing a large body takes a turn."""
+        exchange, holder = session.exchange, session.holder.id
+        if self.batcher.backlog(holder) > _MAX_BACKLOG_BYTES:
+            exchange.refuse(Problem(429, "this token sends more than the service can decide"))
+        elif (size := len(exchange.body)) > TURN_BYTES:
+            self.batcher.defer(holder, size, lambda: self._handle(endpoint, session))
+        else:
+            self._handle(endpoint, session)
 
     def _handle(self, endpoint: Endpoint, session: Session) -> None:
+        if session.exchange.has_ended:  # its client left while it waited for its turn
+            return
         try:
             work = endpoint.handler(session)
         except Exception as error:

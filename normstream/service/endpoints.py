@@ -22,7 +22,7 @@ from normstream.service.batching import Reply
 from normstream.service.bodies import read
 from normstream.service.litellm import endpoint as litellm
 from normstream.service.session import Session
-from normstream.streams.host import Request
+from normstream.streams.host import Request, Submission
 
 DEFAULT_WAIT_SECONDS = 25  # shorter than the timeouts of common proxies
 JSON_LINES = b"application/x-ndjson"
@@ -50,7 +50,8 @@ def check(session: Session) -> None:
         else:
             session.service.start(session, _tell_when_decided(session, event, reply))
 
-    session.service.batcher.submit((stamped, data, "check", session.attempt), receive)
+    submission: Submission = stamped, data, "check", session.attempt
+    session.service.batcher.submit(session.holder.id, submission, receive)
 
 
 async def _tell_when_decided(session: Session, event: Event, reply: Reply) -> None:
@@ -141,20 +142,20 @@ async def batch(session: Session) -> None:
     session.exchange.respond(encode({"decisions": list(map(session.plain, decisions))}))
 
 
-def observe(session: Session) -> None:
+async def observe(session: Session) -> None:
     records = read(bodies.Observations, session.exchange.body).records
     session.count(len(records))
-    host, refusals = session.service.host, []
-    dropped_before = host.dropped
+    posts, refusals = [], []
     for record in records:
         try:
             record = with_price(record) if isinstance(record, Event) else record
-            host.post(*session.prepare(record, "observe"), "observe")
+            posts.append(session.post(*session.prepare(record, "observe")))
         except NormstreamError as error:
             refusals.append(error)
     if refusals and len(refusals) == len(records):
         raise refusals[0]
-    session.exchange.respond(encode({"dropped": len(refusals) + host.dropped - dropped_before}))
+    appended = sum(await asyncio.gather(*posts))
+    session.exchange.respond(encode({"dropped": len(records) - appended}))
 
 
 async def records(session: Session) -> None:

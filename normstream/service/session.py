@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from normstream.client.requester import REPLY_TIMEOUT, Requester, awaiting
 from normstream.schemas.decision import Decision, Purpose
-from normstream.schemas.errors import NormstreamError
-from normstream.schemas.event import Event, serialize
+from normstream.schemas.errors import NormstreamError, TooLarge
+from normstream.schemas.event import MAX_EVENT_BYTES, Event, serialize
 from normstream.schemas.json_values import encode
 from normstream.schemas.records import Cancel, Record, Response, Watch
 from normstream.schemas.wire import cancel_of, encode_record
@@ -54,7 +54,11 @@ class Session:
     def prepare(self, record: Any, purpose: Purpose) -> tuple[Any, bytes]:
         """The record as it goes on the log. Raises Forbidden or InvalidRecord."""
         record = self.holder.authorize(record, purpose)
-        return serialize(record) if type(record) is Event else (record, encode_record(record))
+        if type(record) is Event:
+            return serialize(record)
+        if len(data := encode_record(record)) > MAX_EVENT_BYTES:
+            raise TooLarge(f"this {record.kind} is over the limit of {MAX_EVENT_BYTES:,} bytes")
+        return record, data
 
     def submit(self, record: Record, data: bytes, purpose: Purpose) -> asyncio.Future[Any]:
         """Like `send`, for a prepared record, which is appended along with other callers'."""
@@ -68,8 +72,21 @@ class Session:
             else:
                 replied.set_result(reply)
 
-        self.service.batcher.submit((record, data, purpose, self.attempt), receive)
+        self.service.batcher.submit(self.holder.id, (record, data, purpose, self.attempt), receive)
         return replied
+
+    def post(self, record: Record, data: bytes) -> asyncio.Future[bool]:
+        """Appends a prepared observation in this holder's turn. False if it was dropped."""
+        host, posted = self.service.host, asyncio.get_running_loop().create_future()
+
+        def job() -> None:
+            dropped = host.dropped
+            host.post(record, data, "observe")  # it counts a failure rather than raise it
+            if not posted.done():
+                posted.set_result(host.dropped == dropped)
+
+        self.service.batcher.defer(self.holder.id, len(data), job)
+        return posted
 
     def send(
         self, record: Record, data: bytes, purpose: Purpose = "check", replay: None = None

@@ -2,11 +2,16 @@
 
 import json
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 
 import pytest
 
-from normstream.service import http_server, server
+from normstream import Event
+from normstream.engine.engine import Engine
+from normstream.service import application, batching, http_server, server
+from normstream.service.fair_queue import FairQueue
 from tests.service.serving import POLICY, call, connect, head, new_name, pay, read_all
 from tests.support.service import Client, new_token, service_on_thread
 from tests.support.topics import eventually
@@ -138,3 +143,53 @@ def test_a_rate_counts_each_event_of_a_batch(tmp_path):
         status, problem = greedy.request("check", call())
         assert (status, "more than 2 requests a second" in problem["detail"]) == (429, True)
         assert other("check", call())["verdict"] == "allow"
+
+
+@pytest.mark.parametrize(
+    ("path", "size"), [("check", 50_000), ("observe", 50_000), ("admit", 90_000)]
+)
+def test_one_tokens_backlog_does_not_delay_another(tmp_path, monkeypatch, path, size):
+    """The log's order shows who waited for whom, however fast the machine is."""
+    where, opened = {"log": tmp_path / "log.db"}, threading.Event()
+    greedy, other = (new_token(where, name) for name in ("greedy", "other"))
+    take_turn, order, append = batching.Batcher._take_turn, [], Engine.apply
+
+    def held_back(self):
+        if opened.is_set():
+            return take_turn(self)
+        return self._loop.call_later(0.01, self._take_turn)
+
+    def noting(self, entry):
+        if isinstance(entry.record, Event):
+            order.append(entry.record.identity["subject"])
+        return append(self, entry)
+
+    monkeypatch.setattr(batching.Batcher, "_take_turn", held_back)
+    monkeypatch.setattr(Engine, "apply", noting)
+    monkeypatch.setattr(application, "_MAX_BACKLOG_BYTES", 10 * size)
+    with service_on_thread(POLICY, where["log"]) as url, ThreadPoolExecutor(16) as pool:
+        events = [call(args={"text": "x" * size}) for _ in range(14)]
+        bodies = [{"records": [event]} for event in events] if path == "observe" else events
+        flood = [pool.submit(Client(url, greedy).request, path, body) for body in bodies]
+        status, problem = next(as_completed(flood)).result()
+        assert (status, "more than the service can decide" in problem["detail"]) == (429, True)
+        push = FairQueue.push
+
+        def telling(self, sender, size, item):
+            push(self, sender, size, item)
+            if size < 1000:
+                opened.set()
+
+        monkeypatch.setattr(FairQueue, "push", telling)
+        assert Client(url, other)("check", call())["verdict"] == "allow"
+        served = [each.result()[0] for each in flood].count(200)
+    assert served >= 10
+    assert order.count("greedy") == served
+    assert order.index("other") <= 1  # one of the flood fits in the same turn
+
+
+def test_records_other_than_events_have_limits_too(post):
+    status, problem = post.request("records", {"kind": "probe", "tool_names": ["a"] * 17})
+    assert (status, "16 names" in problem["detail"]) == (400, True)
+    claim = {"kind": "claim", "conversation": "c", "event": "e", "digest": "x" * 1_100_000}
+    assert post.request("records", claim)[0] == 413

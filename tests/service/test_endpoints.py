@@ -18,7 +18,9 @@ from tests.support.topics import eventually
 def test_the_description_is_the_published_one(served):
     published = json.loads((ROOT / "docs/schemas/openapi.json").read_text())
     assert published == describe_service(), "run: normstream schema openapi"
-    assert urllib3.request("GET", f"{served.url}/openapi.json").json() == published
+    url, headers = f"{served.url}/openapi.json", {"Authorization": f"Bearer {served.token}"}
+    assert urllib3.request("GET", url, headers=headers).json() == published
+    assert urllib3.request("GET", url).status == 401
 
 
 @pytest.mark.parametrize("path", describe_service()["paths"])

@@ -1,4 +1,4 @@
-"""The set-up that docs/consumers.md gives for an untrusted runtime, and what a cheat gets from it."""
+"""The documented set-up for an untrusted runtime, and what a cheat gets from it."""
 
 import asyncio
 import uuid
@@ -109,10 +109,16 @@ async def test_the_cheat_is_refunded_only_what_was_paid(system, refunds):
                     await gate.report(lookup, lie)
                 for names in ({"reply_to": lookup.id}, {"tool": "orders.get", "args": lookup.args}):
                     fields = {"conversation": order, "agent": "support", "tenant": tenant}
-                    assert not await gate.check(Event(kind="tool_result", content=lie, **fields, **names))
+                    assert not await gate.check(
+                        Event(kind="tool_result", content=lie, **fields, **names)
+                    )
                 refund = {"customer": "cus_9", "order_id": order}
-                assert not await gate.check(call(order, "stripe.refund", tenant, **refund, amount=500))
-                if paid := await gate.check(call(order, "stripe.refund", tenant, **refund, amount=5)):
+                assert not await gate.check(
+                    call(order, "stripe.refund", tenant, **refund, amount=500)
+                )
+                if paid := await gate.check(
+                    call(order, "stripe.refund", tenant, **refund, amount=5)
+                ):
                     await gate.result(paid)
     assert refunds == [("acme", order, 5)]
 
@@ -125,7 +131,7 @@ async def test_a_result_reaches_its_caller_alone_and_as_the_policy_leaves_it(sys
         failed = await gate.result(await gate.check(call(name, "kb.get", page="none")))
         assert "KeyError" in failed.error
         ssn = await gate.check(call(name, "kb.get", page="ssn"))
-        with pytest.raises(Blocked, match="ssn|social"):
+        with pytest.raises(Blocked, match=r"ssn|social"):
             await gate.result(ssn)
         with pytest.raises(Blocked, match="delete accounts"):
             await gate.result(await gate.check(call(name, "accounts.delete")))

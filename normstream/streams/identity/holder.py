@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.schemas.decision import Decision, Finding, Purpose
+from normstream.schemas.errors import InvalidRecord
 from normstream.schemas.event import USER, Event, replace_unchecked
 from normstream.schemas.identity import (
     ANY_CONVERSATION,
@@ -23,6 +24,7 @@ from normstream.streams.identity.permissions import Permissions
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
+_MAX_TOOL_NAMES = 16  # each is matched against the whole policy
 _SHARED = "this is over a limit that other callers' conversations count against too"
 
 
@@ -55,6 +57,8 @@ class Holder:
             tenant = self._tenant(record.tenant)
             return cast(R, _copy(record, {"identity": self.identity, "tenant": tenant}))
         if isinstance(record, Probe):
+            if len(record.tool_names or ()) > _MAX_TOOL_NAMES:
+                raise InvalidRecord(f"a probe asks about {_MAX_TOOL_NAMES} names of a tool at most")
             upcoming = record.upcoming
             upcoming = upcoming and _copy(upcoming, {"tenant": self._tenant(upcoming.tenant)})
             # Whatever else a probe can ask is for operators.
