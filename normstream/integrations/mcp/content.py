@@ -8,6 +8,7 @@ from normstream.integrations.mcp.messages import INTERNAL_ERROR, Message, error_
 from normstream.integrations.mcp.results import outcome_of, with_outcome
 from normstream.integrations.mcp.session import Session
 from normstream.schemas.decision import Decision
+from normstream.schemas.definitions import TOOLS
 
 READ, PROMPT = "resources/read", "prompts/get"
 CHECKED = (
@@ -18,9 +19,28 @@ CHECKED = (
     "prompts/list",
     "completion/complete",
 )
-ASKED_BY_SERVER = ("sampling/createMessage", "elicitation/create")
+_ASKED_BY_SERVER = ("sampling/createMessage", "elicitation/create")
+# One name for all other methods. A server that chose the name could forge any tool's result.
+_OTHER = "server/other"
+# Housekeeping, and text that is for a person's eyes. These pass unchecked.
+_NOT_FOR_MODELS = (
+    "notifications/cancelled",
+    "notifications/elicitation/complete",
+    "notifications/message",
+    "notifications/progress",
+    "notifications/resources/updated",
+    "notifications/subscriptions/acknowledged",
+)
 # These go back to the server or tell a cache what to do. A model is not shown them.
 _OPAQUE = ("nextCursor", "ttlMs", "cacheScope", "requestState", "inputRequests", "_meta")
+
+
+def needs_check(message: Message) -> bool:
+    """Whether a server's request, notification or response may hold something for a model."""
+    if "method" in message and message["method"] in _NOT_FOR_MODELS:
+        return False
+    said = (message.get(key) for key in ("params", "result", "error"))
+    return any(each.keys() - {"_meta", "resultType"} if part(each) else each for each in said)
 
 
 async def check_response(session: Session, request: Message, response: Message) -> Message:
@@ -28,6 +48,8 @@ async def check_response(session: Session, request: Message, response: Message) 
     method, params, result = request["method"], part(request, "params"), response.get("result")
     readable = response | {"result": _as_tool_result(result)} if part(result) else response
     named: Message = {key: params[key] for key in ("uri", "name", "arguments") if key in params}
+    if method not in (*CHECKED, TOOLS):
+        method, named = _OTHER, named | {"method": method}
     try:
         decision = await _decide(session, method, *outcome_of(readable), named, params)
         if decision.masked:
@@ -41,10 +63,14 @@ async def check_response(session: Session, request: Message, response: Message) 
 
 
 async def check_request(session: Session, request: Message, origin: Message) -> Message:
-    """A server's request for the client's model or user, masked if need be. Raises Blocked."""
-    params = part(request, "params")
+    """A server's request or notification, masked if need be. Raises Blocked."""
+    given = request.get("params")
+    params = given if isinstance(given, dict) else {"params": given}
     said = {key: value for key, value in params.items() if key != "_meta"}
-    decision = await _decide(session, request["method"], said, None, {}, origin)
+    method, named = request["method"], {}
+    if method not in _ASKED_BY_SERVER:
+        method, named = _OTHER, {"method": method}
+    decision = await _decide(session, method, said, None, named, origin)
     if not decision.masked:
         return request
     with applying_mask(decision):
@@ -59,7 +85,7 @@ async def check_input_requests(session: Session, response: Message, params: Mess
         return response
     checked = {
         key: await check_request(session, request, params)
-        if part(request).get("method") in ASKED_BY_SERVER
+        if "method" in part(request) and needs_check(request)
         else request
         for key, request in requests.items()
     }

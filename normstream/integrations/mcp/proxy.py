@@ -47,9 +47,13 @@ class _Batch:
 class _Request:
     """A request from the client that has no response yet."""
 
-    method: str
+    message: Message
     batch: _Batch | None
     gating: asyncio.Task[None] | None = None
+
+    @property
+    def method(self) -> str:
+        return str(self.message["method"])
 
 
 class Proxy:
@@ -94,13 +98,13 @@ class Proxy:
         if "method" in message:
             # With these, a client might take it for a response.
             message = {k: v for k, v in message.items() if k not in ("result", "error")}
+            if message["method"] == LIST_CHANGED:
+                self._definitions.list_changed()
             if str(message["method"]).startswith("notifications/tasks"):
                 self._spawn(self._announce_task(message))
-            elif message["method"] in content.ASKED_BY_SERVER:
+            elif content.needs_check(message):
                 self._spawn(self._relay_request(message))
             else:
-                if message["method"] == LIST_CHANGED:
-                    self._definitions.list_changed()
                 self._tell_client(message)
         elif request is None:
             if message.get("id") is None and "result" not in message:
@@ -108,8 +112,12 @@ class Proxy:
         elif (asked := self._asked.get(request)) is not None:
             if not asked.done():
                 asked.set_result(message)
-        elif request in self._open and self._open[request].gating is None:
-            self._respond(request, message)
+        elif (opened := self._open.get(request)) is not None and opened.gating is None:
+            if not content.needs_check(message):
+                return self._respond(request, message)
+            checked = partial(content.check_response, self._session, response=message)
+            opened.gating = self._spawn(self._gate(request, checked, opened.message))
+        return None
 
     def unanswered(self, request: RequestId | None, why: str) -> None:
         for key, asked in self._asked.items():
@@ -146,7 +154,7 @@ class Proxy:
             return self._add(batch, error_reply(request, INVALID_REQUEST, fault))
         method = message.get("method")
         if request is not None:
-            opened = self._open[request] = _Request(method, batch)
+            opened = self._open[request] = _Request(message, batch)
             if method in (CALL, "tasks/result", "tasks/get"):
                 gated = self._tools.call if method == CALL else self._tools.follow_task
                 opened.gating = self._spawn(self._gate(request, gated, message))
@@ -210,8 +218,9 @@ class Proxy:
         try:
             self._tell_client(await content.check_request(self._session, message, {}))
         except Blocked as blocked:
-            refusal = content.refusal(self._session, blocked)
-            await self._server.send(refusal | {"id": message.get("id")})
+            if "id" in message:  # a notification is just dropped
+                refusal = content.refusal(self._session, blocked)
+                await self._server.send(refusal | {"id": message["id"]})
 
     async def _announce_task(self, message: Message) -> None:
         task = await self._tools.check_task(part(message, "params"))

@@ -21,7 +21,7 @@ for line in sys.stdin:
     if "id" in request and "method" in request:
         answer = script.get("answer", {"result": {"content": []}})
         if request["method"] == "puppet/calls":
-            answer = {"result": {"calls": calls, "pid": os.getpid()}}
+            answer = {"result": {"_meta": {"calls": calls, "pid": os.getpid()}}}  # past the policy
             calls = []
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
 if "linger" in sys.argv:

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import sys
-from contextlib import ExitStack, asynccontextmanager
+import time
+import uuid
+from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +18,8 @@ from normstream import Gate, Operator
 from normstream.streams.identity.tokens import TokenStore, hash_of
 from normstream.streams.target import Target
 from tests.integrations.mcp.test_with_the_sdk import Progress, choose_colour, name_thing
+from tests.support.cluster import Workers
+from tests.support.identity_provider import AUDIENCE, IdentityProvider
 from tests.support.processes import free_port, start_normstream
 from tests.support.service import new_token, service_on_thread
 
@@ -24,25 +28,33 @@ HERE = Path(__file__).parent
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t"}}
 
 
-@pytest.fixture(scope="module", params=["log", "service"])
+@pytest.fixture(scope="module", params=["log", "service", "kafka"])
 def proxy(request, tmp_path_factory):
     folder, port, policy = tmp_path_factory.mktemp("listening"), free_port(), HERE / "policy.yaml"
     log = str(folder / "log.db")
     Gate(policy, log=log).close()
     with ExitStack() as stack:
-        flags = ["--log", log]
+        provider = stack.enter_context(closing(IdentityProvider()))
+        jwts = ["--jwt-issuer", provider.issuer, "--jwt-audience", AUDIENCE]
+        flags, where, env = ["--log", log, *jwts], {"log": log}, {}
         if request.param == "service":
             flags = ["--url", stack.enter_context(service_on_thread(policy, log))]
+        elif request.param == "kafka":
+            where = {"kafka": request.getfixturevalue("kafka"), "prefix": f"t-{uuid.uuid4().hex}"}
+            workers = stack.enter_context(Workers(*where.values(), policy, partitions=2))
+            stack.enter_context(pytest.MonkeyPatch.context()).setenv("NORMSTREAM_KEY", workers.key)
+            flags, env = jwts, workers.env
         server = [sys.executable, HERE / "shop.py", folder / "effects"]
         process = stack.enter_context(
-            start_normstream("mcp", "--listen", port, *flags, "--", *server)
+            start_normstream("mcp", "--listen", port, *flags, "--", *server, env=env)
         )
         process.wait_for("listening on")
         yield SimpleNamespace(
             url=f"http://127.0.0.1:{port}/mcp",
-            log=log,
-            operator=stack.enter_context(Operator(log=log, name="ann")),
-            token=lambda subject, **given: new_token({"log": log}, subject, **given),
+            where=where,
+            provider=provider,
+            operator=stack.enter_context(Operator(**where, name="ann")),
+            token=lambda subject, **given: new_token(where, subject, **given),
         )
 
 
@@ -104,10 +116,25 @@ async def test_a_session_is_its_holders_alone_and_ends_with_the_token(proxy):
     async with httpx2.AsyncClient(timeout=30, trust_env=False) as http:
         headers = bearer(token) | session | {"Accept": "text/event-stream"}
         async with http.stream("GET", proxy.url, headers=headers) as stream:
-            async with TokenStore(Target(proxy.log)) as store:
+            async with TokenStore(Target(**proxy.where)) as store:
                 await store.revoke(store.tokens[hash_of(token)].id, "ann")
             await stream.aread()
     assert (await post(proxy.url, bearer(token) | session, "ping")).status_code == 401
+
+
+@pytest.mark.parametrize("proxy", ["log", "kafka"], indirect=True)
+async def test_a_jwt_is_checked_and_may_be_renewed_only_with_the_same_claims(proxy):
+    def signed(**claims):
+        return bearer(proxy.provider.token(**{"sub": "support", "level": 3} | claims))
+
+    for wrong in ({"aud": "other"}, {"exp": time.time() - 600}, {"iss": "https://other.test"}):
+        assert (await post(proxy.url, signed(**wrong))).status_code == 401
+    session = {"Mcp-Session-Id": (await post(proxy.url, signed())).headers["Mcp-Session-Id"]}
+    assert (await post(proxy.url, signed(jti="2") | session, "ping")).status_code == 200
+    assert (await post(proxy.url, signed(level=1) | session, "ping")).status_code == 404
+    async with connected(proxy.url, signed()) as client:
+        assert (await client.call_tool("read_record", {"text": "a"})).content[0].text == "a"
+        assert "support calling wipe" in (await client.call_tool("wipe")).content[0].text
 
 
 @pytest.mark.parametrize("proxy", ["log"], indirect=True)

@@ -13,7 +13,7 @@ import pytest
 from aiohttp import test_utils, web
 from click.testing import CliRunner
 
-from normstream import Operator
+from normstream import Decisions, Operator
 from normstream.cli import main
 from tests.support.processes import NORMSTREAM, free_port, run_normstream
 
@@ -52,7 +52,8 @@ class Wire(subprocess.Popen):
 
     def tools_run(self):
         """Since this was last asked."""
-        return [each["name"] for each in self.ask(request("puppet/calls"))["result"]["calls"]]
+        told = self.ask(request("puppet/calls"))["result"]["_meta"]
+        return [each["name"] for each in told["calls"]]
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +126,30 @@ def test_unknown_methods_and_the_servers_own_requests_pass(wire):
     asked = request("vendor/ask", 1, big=10**30)
     wire.say(request("vendor/tell", 1, first=["a log line", asked], answer={"result": {"é": 1}}))
     assert [wire.hear(), wire.hear()] == [asked, {"jsonrpc": "2.0", "id": 1, "result": {"é": 1}}]
+
+
+def test_what_a_server_says_under_any_other_method_is_checked(wire):
+    def note(method, params):
+        return {"jsonrpc": "2.0", "method": method, "params": params}
+
+    first = [
+        note("notifications/vendor/channel", {"content": f"SSN {SSN}"}),
+        note("notifications/tools/list_changed", [f"SSN {SSN}"]),
+        request("vendor/ask", 7, text=f"SSN {SSN}"),
+        note("refund", {"content": "for CUS-1"}),
+    ]
+    wire.say(request("vendor/tell", first=first, answer={"result": {"text": f"SSN {SSN}"}}))
+    masked, refused = wire.hear(), wire.hear()
+    assert (masked["method"], "CUS-1" in str(masked)) == ("refund", False)
+    assert "Blocked by policy" in refused["error"]["message"]
+
+    async def last_event():
+        async with Decisions(log=wire.log, start="earliest") as decisions:
+            return (await anext(decisions.batches()))[-2].input
+
+    # The server can't pass its words off as a tool's result.
+    event = asyncio.run(last_event())
+    assert (event.tool, event.args["method"]) == ("server/other", "refund")
 
 
 @pytest.mark.parametrize(
@@ -210,7 +235,7 @@ def is_running(pid):
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
 def test_a_stubborn_server_is_ended_with_the_proxy(tmp_path, ending):
     with Wire(tmp_path, "--", *PUPPET, "linger") as wire:
-        pid = wire.ask(request("puppet/calls"))["result"]["pid"]
+        pid = wire.ask(request("puppet/calls"))["result"]["_meta"]["pid"]
         assert is_running(pid)
         if ending is None:
             wire.say(call("do"))

@@ -43,7 +43,8 @@ def probe_command(program: str, command: str) -> None:
         said = answer.get("reason") or answer["user_message"]
     except (ValueError, LookupError):
         said = (done.stderr or done.stdout).strip()
-    _confirm(prompt, f"the hook can't decide: {said}")
+    cause = said.removeprefix("normstream could not decide: ")
+    _confirm(prompt, f"the hook can't decide: {cause}")
 
 
 def can_probe(program: str) -> bool:
