@@ -65,6 +65,7 @@ nav:
       - time.md
       - testing-policies.md
       - Norms:
+          - norms/index.md
           - Money and steps:
               - norms/limit.md
               - norms/sequence.md
