@@ -13,6 +13,7 @@ from tests.support.tools import CACHE, find
 
 ROOT = Path(__file__).parent.parent
 NPM = ROOT / "tests/support/npm"
+PIP = ROOT / "tests/support/pip"
 
 
 class Tool(NamedTuple):
@@ -22,7 +23,7 @@ class Tool(NamedTuple):
     unpack: tuple[str, ...] = ()  # Debian packages that may hold it, and would start a server
     npm: str | None = None  # a folder of NPM, with a lock file; several tools may share one
     package: str | None = None  # an npm package of ours, whose dependencies are installed in place
-    pip: str | None = None  # installed in an environment of its own
+    pip: str | None = None  # installed in an environment of its own, as PIP/NAME.txt pins it
 
 
 TOOLS = {
@@ -41,8 +42,8 @@ LARGE_TOOLS = {
     "node": Tool("Node.js 22 or later", conda="nodejs=22"),
     "typescript": Tool("The TypeScript client's tools", package="clients/typescript"),
     "oidc-provider": Tool("An OpenID Connect provider", npm="oidc-provider"),
-    "schemathesis": Tool("Schemathesis", pip="schemathesis==4.32.5"),
-    "litellm": Tool("The LiteLLM proxy", pip="litellm[proxy]==1.108.22"),
+    "schemathesis": Tool("Schemathesis", pip="schemathesis"),
+    "litellm": Tool("The LiteLLM proxy", pip="litellm[proxy]"),
     "opa": Tool("Open Policy Agent", conda="opa=1.17"),
     "wrk": Tool("wrk", conda="wrk=4.2"),
     "claude": Tool("Claude Code", npm="coding-agents"),
@@ -74,6 +75,9 @@ def is_usable(name):
         if not (place / "node_modules").exists():
             return False
         return installed.exists() and installed.read_bytes() == wanted
+    if _KNOWN[name].pip:
+        installed = CACHE / name / "installed.txt"
+        return installed.exists() and installed.read_bytes() == (PIP / f"{name}.txt").read_bytes()
     path = find(name)
     if path is None or name not in _OLDEST:
         return path is not None
@@ -145,18 +149,23 @@ def _install_with_pip(names):
         if package := _KNOWN[name].pip:
             # Outside */bin, or this environment's Python would hide the others.
             environment, link = CACHE / name / "venv", CACHE / name / "bin" / name
-            if _succeeds(sys.executable, "-m", "venv", environment) and _succeeds(
-                environment / "bin/pip", "install", "--quiet", package
+            pins, installed = PIP / f"{name}.txt", CACHE / name / "installed.txt"
+            installed.unlink(missing_ok=True)
+            if _succeeds(sys.executable, "-m", "venv", "--clear", environment) and _succeeds(
+                environment / "bin/pip", "install", "--quiet", "--no-compile", "-c", pins, package
             ):
                 link.parent.mkdir(exist_ok=True)
                 link.unlink(missing_ok=True)
                 link.symlink_to(environment / "bin" / name)
+                shutil.copy(pins, installed)
 
 
 def _advice(name):
     tool = _KNOWN[name]
     if folders := _npm_folders(name):
         return f"  {tool.title}: `npm ci` must work on a copy of {folders[0]}"
+    if tool.pip:
+        return f"  {tool.title}: `pip install -c {PIP / name}.txt '{tool.pip}'` must work"
     debian = tool.debian or " or ".join(tool.unpack)
     sources = [
         f"{source} package {package}"
@@ -173,7 +182,7 @@ def main(names):
         install(missing)
         missing = [name for name in missing if not is_usable(name)]
     if missing:
-        heading = "Could not install these with apt-get, micromamba or npm. Install them yourself:"
+        heading = "Could not install these with apt-get, micromamba, pip or npm. Install them:"
         sys.exit("\n".join([heading, *map(_advice, missing)]))
 
 
