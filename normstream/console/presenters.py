@@ -18,8 +18,8 @@ from normstream.schemas.decision import STOPPING, STRENGTH, DecisionRecord, Find
 from normstream.schemas.event import Event, as_text
 from normstream.schemas.json_values import encode
 from normstream.schemas.records import Approval, Budget, Grant, HaltHistory, Order
-from normstream.sinks.redaction import FREE_TEXT, Redactor, redact_event
-from normstream.text.sensitive.scanner import REDACTED, kinds_in, redact
+from normstream.sinks.redaction import Redactor
+from normstream.text.sensitive.scanner import REDACTED, free_fields, kinds_in, redact
 
 Json = dict[str, Any]
 _SECRETS = ("secrets",)
@@ -42,7 +42,9 @@ class Presenter:
         return redact(value, self._token, _SECRETS if personal else REDACTED)
 
     def hide_event(self, event: Json, personal: bool = False) -> Json:
-        return redact_event(event, self._token, _SECRETS if personal else REDACTED)
+        sets = _SECRETS if personal else REDACTED
+        shown: Json = redact(event, self._token, sets, record=True)
+        return shown
 
     def name(self, name: str | None) -> str | None:
         """Redacts a name, and remembers the original so that `real` can look it up again."""
@@ -79,7 +81,7 @@ class Presenter:
         return known[personal]
 
     def summary(self, event: Event, personal: bool) -> Json:
-        shown = self.hide_event({name: getattr(event, name) for name in FREE_TEXT}, personal)
+        shown = self.hide_event(free_fields(event), personal)
         args = shown["args"] or {}
         listed = ", ".join(f"{name}: {encode(value).decode()}" for name, value in args.items())
         parts = (listed, shown["error"], shown["content"])

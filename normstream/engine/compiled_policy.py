@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from normstream.evaluators.aggregator import Aggregator
 from normstream.evaluators.norm import Norm, State
-from normstream.evaluators.reasons import may_quote, quotable
+from normstream.evaluators.reasons import quotable
 from normstream.evaluators.registry import BUILT_IN, find_norm
 from normstream.evaluators.rules.clause import CompiledClause
 from normstream.evaluators.rules.lookups import CompiledLookup
@@ -181,7 +181,7 @@ class CompiledPolicy:
 
     def _build_indexes(self) -> None:
         self.tallies = {n.slot: n for n in self.norms if isinstance(n, BoundTally)}
-        self.quotes = any(may_quote(bound.norm.settings) for bound in self.norms)
+        self.quotes = any(bound.norm.may_quote() for bound in self.norms)
         plain = [n for n in self.norms if not isinstance(n, BoundTally)]
         by_kind = {kind: [n for n in plain if kind in n.norm.selects.kinds] for kind in KINDS}
         self.checks = {kind: [n for n in norms if not n.masks] for kind, norms in by_kind.items()}

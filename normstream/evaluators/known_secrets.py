@@ -13,15 +13,13 @@ from zlib import crc32
 from normstream.evaluators.rules.fields import leaves
 from normstream.schemas.event import as_text
 from normstream.text.decoding import decoded, parse_container, readings
+from normstream.text.sensitive.repeats import IN_A_WORD, SHORTEST, with_parts
 from normstream.text.sensitive.scanner import REDACTED, SETS, kinds_in
 
 _WINDOW = 10  # letters; a longer secret is known by its parts
 _LONGEST = 240  # letters of one secret that are fingerprinted
-_SHORTEST_IN_PROSE = 4  # a shorter secret can't be told from a reason's own words and numbers
-_IN_A_WORD = 8  # a secret this long counts inside a longer word too
 _CAPACITY = 4000
 _LETTERS = re.compile(r"[^\W_]+")
-_PARTS = re.compile(r"[^\s=;:,]+")
 
 
 def letters_of(text: str) -> str:
@@ -35,9 +33,7 @@ def _fingerprint(letters: str) -> str:
 def _fingerprints(secret: str) -> Iterator[str]:
     texts = list(map(as_text, leaves(parse_container(secret) or secret)))
     texts += list(map(decoded, texts))
-    # The token in "Bearer TOKEN" or "session=TOKEN" may be quoted by itself.
-    parts = [part for text in texts for part in _PARTS.findall(text) if not part.isalpha()]
-    for text in dict.fromkeys([*texts, *(part for part in parts if len(part) >= 6)]):
+    for text in with_parts(texts):
         if letters := letters_of(text)[:_LONGEST]:
             last = max(len(letters) - _WINDOW, 0)
             for start in (*range(0, last, _WINDOW // 2), last):
@@ -75,7 +71,7 @@ class KnownSecrets:
         """Replaces each run of words that spells a known secret, or a long part of one."""
         if not self.kinds:
             return text
-        sizes = sorted({int(key[0], 16) for key in self.kinds} - set(range(_SHORTEST_IN_PROSE)))
+        sizes = sorted({int(key[0], 16) for key in self.kinds} - set(range(SHORTEST)))
         found = [
             (*reading.span(start, end), kind)
             for reading in readings(text)
@@ -97,6 +93,6 @@ class KnownSecrets:
         edges = set(accumulate(map(len, folded), initial=0))
         for size in sizes:
             for at in range(len(letters) - size + 1):
-                fits = size >= _IN_A_WORD or (at in edges and at + size in edges)
+                fits = size >= IN_A_WORD or (at in edges and at + size in edges)
                 if fits and (kind := self.kinds.get(_fingerprint(letters[at : at + size]))):
                     yield word_at[at].start(), word_at[at + size - 1].end(), kind

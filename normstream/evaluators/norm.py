@@ -78,6 +78,10 @@ class Norm(Generic[S]):
         """Whether a result of this tool can make it pass a later event that it would stop."""
         return False
 
+    def may_quote(self) -> bool:
+        """Whether its reasons may hold values from events, which must then be scanned."""
+        return True
+
     def may_object(self, step: Step) -> bool:
         """False if `check` passes this event whatever its values and the state, for backtests."""
         return True

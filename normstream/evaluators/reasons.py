@@ -15,36 +15,24 @@ from normstream.evaluators.step import Step
 from normstream.schemas.decision import Finding
 from normstream.schemas.event import Event
 from normstream.schemas.paths import Path
-from normstream.schemas.policy import NormSettings
 from normstream.text.decoding import decoded
 from normstream.text.sensitive.field_names import key_kind
-from normstream.text.sensitive.scanner import KINDS, name_of_kind, redact
+from normstream.text.sensitive.scanner import KINDS, free_fields, name_of_kind, redact
 
 SLOT = "#secrets"  # where a conversation keeps its fingerprints, beside the states of its norms
+NAME_FIELDS = frozenset({"conversation", "tenant", "agent", "role", "tool"})  # hold no secrets
 _LABEL = 80  # characters
 _LONG = 2000
 _AROUND = 8000  # characters on each side of a word; enough for a whole private key
 _HIDDEN = re.compile(rf"(\[(?:{'|'.join(KINDS)})(?::[0-9a-f]{{16}})?\])")
 _LAST_WORD = re.compile(r"(?<![^\W_])[^\W_]+$")
-_NAMES = {"conversation", "tenant", "agent", "role", "tool"}
 _NOTHING = KnownSecrets({})
-
-
-def may_quote(settings: NormSettings) -> bool:
-    """Whether a norm's reasons may hold values from events. If none may, nothing is remembered."""
-    if settings.use in ("limit", "sequence"):
-        fields = settings.model_dump()
-        return bool(fields.get("match") or set(fields["per"]) - _NAMES)
-    if settings.use in ("loop", "conflict", "coalition"):
-        # Their own reasons hold only names and counts, but a judge's opinion may quote.
-        return settings.model_dump()["borderline"] is not None
-    return settings.use != "pattern"
 
 
 def remember_secrets(step: Step, states: dict[str, Any]) -> None:
     """Adds the event's secrets to those of its conversation, so that no later reason quotes one."""
     known = step.memo[SLOT] = KnownSecrets(states.get(SLOT) or {})
-    known.add(_carried(step.event))
+    known.add(free_fields(step.event))
     if known.kinds:
         states[SLOT] = known.trimmed()
 
@@ -115,7 +103,7 @@ def stored_reasons(reasons: list[str], event: Event | Mapping[str, Any] | None) 
     """Those of one decision, whose event is then read once."""
     known = KnownSecrets({})
     if reasons and event is not None:
-        known.add(_carried(event) if isinstance(event, Event) else event)
+        known.add(free_fields(event) if isinstance(event, Event) else event)
     return [_hide_known(_hide_shapes(reason), known) for reason in reasons]
 
 
@@ -129,10 +117,6 @@ def stored_findings(findings: Sequence[Finding], event: Event) -> list[Finding]:
 def without_secrets(finding: Finding, step: Step) -> Finding:
     reason = _hide_known(_hide_shapes(finding.reason), _known(step))
     return finding if reason == finding.reason else finding.model_copy(update={"reason": reason})
-
-
-def _carried(event: Event) -> list[Any]:
-    return [event.args, event.content, event.error, event.context]
 
 
 def _known(step: Step | None) -> KnownSecrets:

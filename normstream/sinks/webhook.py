@@ -7,18 +7,16 @@ import os
 import time
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from functools import partial
 from html import escape
 from typing import Any
 
 import aiohttp
 
-from normstream.evaluators.known_secrets import KnownSecrets
 from normstream.evaluators.reasons import stored_reason
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import as_text
 from normstream.schemas.json_values import encode
-from normstream.sinks.redaction import FREE_TEXT, Redactor, each_text
+from normstream.sinks.redaction import Redactor
 
 _MAX_BACKOFF = 60.0
 _RETRYABLE = (408, 425, 429)
@@ -101,11 +99,7 @@ def _body(notification: dict[str, Any], redacted: Redactor) -> bytes:
     ]
     about = facts[subject] = facts[subject] | {"findings": reasoned}
     event = about["event"] if is_approval else facts["event"]
-    # A password is known by its field's name, and another field may repeat it.
-    known = KnownSecrets({})
-    known.add(original, ("secrets",))
-    hide = partial(known.hide, token=redacted.token)
-    what = hide(as_text(event.get("args") or event.get("content"))[: 2 * _SHOWN])[:_SHOWN]
+    what = as_text(event.get("args") or event.get("content"))[:_SHOWN]
     findings = [finding for finding in about["findings"] if not finding["observed"]]
     supervisors = ", ".join(dict.fromkeys(f["to"] for f in findings if f["to"]))
     lines = [
@@ -118,8 +112,6 @@ def _body(notification: dict[str, Any], redacted: Redactor) -> bytes:
         lines.append(f"Answer by {about['expires']}: normstream approvals show {about['id']}")
     if len(encode(event)) > _LARGEST_EVENT:
         event = {key: event[key] for key in ("id", "conversation", "kind", "agent")}
-    elif known.kinds:
-        event = event | {key: each_text(event[key], hide) for key in FREE_TEXT if key in event}
     facts = facts | ({"approval": about | {"event": event}} if is_approval else {"event": event})
     # Each line is escaped and flattened, so an agent's text can't add mentions, links or lines.
     text = "\n".join(escape(" ".join(line.split()), quote=False) for line in lines)

@@ -4,7 +4,6 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from normstream.evaluators.reasons import stored_reasons
 from normstream.schemas.event import Event
 from normstream.text.sensitive.scanner import redact
 from normstream.text.words import plain_character
@@ -27,21 +26,18 @@ def excerpt_of(event: Event, room: int = ROOM) -> Excerpt:
     """Values are JSON, so none can start a line, and quotes tell "800" from 800."""
     whole = event.model_dump(mode="json", exclude_none=True, exclude=_BOOKKEEPING)
     # Redacted before it is cut, because half a secret is no longer recognised.
-    hidden = redact(whole)
+    hidden = redact(whole, record=True)
     fields = _fields(hidden)
     full = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields]
     starts = [_cut(_GAP.sub(_counted, line), 2 * ROOM) for line in full[:_MAX_FIELDS]]
-    # A password is known by its field's name, and another field may repeat it.
-    safe = stored_reasons(starts, event)
-    lines = [_visible(line, room) for line in safe]
+    lines = [_visible(line, room) for line in starts]
     width = _width(lines, room)
     text = "\n".join(_cut(line, width) for line in lines)
     is_cut = max(map(len, lines)) > width or max(map(len, starts)) == 2 * ROOM
-    is_hidden = hidden != whole or safe != starts
     caveats = {
         "Text marked … is cut short.": is_cut,
         f"Fields left out: {len(fields) - len(lines):,}.": len(fields) > len(lines),
-        "Secrets or personal numbers are hidden, and named in [brackets].": is_hidden,
+        "Secrets or personal numbers are hidden, and named in [brackets].": hidden != whole,
         "A word mixes Latin with Cyrillic or Greek letters.": bool(_MIXED.search(text)),
     }
     return Excerpt(text, [caveat for caveat, applies in caveats.items() if applies])

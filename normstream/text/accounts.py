@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from string import ascii_uppercase
 from unicodedata import normalize
 
+from normstream.text.search import Prefiltered
+
 # Spaces and dashes of every width, and the characters that print as nothing.
 _GAP = r"[\s\u00ad\u200b-\u2015\u2060\u2212\ufeff-]"
 _GAPS = re.compile(_GAP)
@@ -43,6 +45,11 @@ _IBAN_LENGTHS = {
     for country in countries.split()
 }
 IBAN_COUNTRIES = tuple(_IBAN_LENGTHS)
+_IBAN_STARTS = Prefiltered(
+    _IBAN_START.pattern,
+    rf"(?:^|[^A-Za-z0-9])(?:[A-Z]{{2}}|(?i:{'|'.join(IBAN_COUNTRIES)})[^A-Za-z0-9]?)[0-9]{{2}}",
+    reach=8,
+)
 
 
 def canonical_account(text: str) -> str | None:
@@ -90,8 +97,7 @@ def iban_end(text: str, start: int, *, checked: bool = True) -> int | None:
 def ibans_in(text: str, *, checked: bool = True) -> Iterator[tuple[int, int]]:
     """The start and end of each IBAN in running text, however it is grouped."""
     position = 0
-    while head := _IBAN_START.search(text, position):
-        end = iban_end(text, head.start(), checked=checked)
-        if end:
+    for head in _IBAN_STARTS.finditer(text):
+        if head.start() >= position and (end := iban_end(text, head.start(), checked=checked)):
             yield head.start(), end
-        position = end or head.end()
+            position = end

@@ -7,13 +7,14 @@ be nested in any order. Nobody can tell how many layers were meant, so callers g
 import html
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from html.entities import html5
 from typing import Any
 
 from normstream.schemas.event import as_text
 from normstream.schemas.json_values import decode, to_plain
+from normstream.text.memo import shared
 
 MAX_LAYERS = 8
 
@@ -74,7 +75,7 @@ class Reading:
 
 def readings(text: str) -> list[Reading]:
     """The text as written, then after each round of decoding, then with `+` read as a space."""
-    found = _rounds(text)
+    found = list(_rounds(text))
     last = found[-1]
     if "+" in last.text and (spaced := _FORM_SPACE.sub(" ", last.text)) != last.text:
         found.append(Reading(spaced, last))
@@ -83,7 +84,7 @@ def readings(text: str) -> list[Reading]:
 
 def decoded(text: str) -> str:
     """The text with every layer of escapes undone. A plus stays a plus."""
-    return _rounds(text)[-1].text
+    return _rounds(text)[-1].text if _may_have_escapes(text) else text
 
 
 def parse_json(content: Any) -> Any:
@@ -122,9 +123,14 @@ def texts(value: Any) -> Iterator[str]:
             yield as_text(item)
 
 
-def _rounds(text: str) -> list[Reading]:
+def _may_have_escapes(text: str) -> bool:
+    return "\\" in text or "%" in text or "&" in text or "\0" in text
+
+
+@shared
+def _rounds(text: str) -> Sequence[Reading]:
     found = [Reading(text)]
-    while len(found) <= MAX_LAYERS and ("\\" in text or "%" in text or "&" in text or "\0" in text):
+    while len(found) <= MAX_LAYERS and _may_have_escapes(text):
         parts = _ESCAPE.split(text)  # twice as quick as `sub` with a function
         parts[1::2] = map(_unescape, parts[1::2])
         plainer = "".join(parts)

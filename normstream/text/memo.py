@@ -1,7 +1,10 @@
-"""Memoisation for functions that are called once per word or character."""
+"""Memoisation for functions of words, and of the texts that several norms read in turn."""
 
 from collections.abc import Callable
+from functools import lru_cache, wraps
 from typing import TypeVar
+
+from normstream.text.search import LONG
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -21,3 +24,14 @@ class Memo(dict[K, V]):
                 self.clear()
             self[key] = value
         return value
+
+
+def shared(compute: Callable[[str], V]) -> Callable[[str], V]:
+    """Keeps the results for the last few long texts. Callers must not change a result."""
+    cached = lru_cache(maxsize=4)(compute)
+
+    @wraps(compute)
+    def result(text: str) -> V:
+        return compute(text) if len(text) < LONG else cached(text)
+
+    return result

@@ -15,7 +15,8 @@ from itertools import compress, count
 from typing import Literal, NamedTuple
 from unicodedata import category, normalize
 
-from normstream.text.memo import Memo
+from normstream.text.memo import Memo, shared
+from normstream.text.search import LONG, surroundings
 
 _NON_ASCII_RUN = re.compile(r"[^\x00-\x7f].{0,31}", re.DOTALL)
 # Letters and marks that print as nothing, though Unicode does not class them as formatting.
@@ -55,6 +56,10 @@ _CONTRACTIONS = {
     "it's": "it is",
     "that's": "that is",
 }
+# A contraction ends its word: the quote in "'remove it'" starts none.
+_EXPANSIONS = [
+    (short, re.compile(rf"{short}(?![^\W_])"), full) for short, full in _CONTRACTIONS.items()
+]
 _BARE_CONTRACTIONS = re.compile(r"\b(do|does|did|is|are|was|should|would|could|have|has)nt\b")
 
 _SUBJECT = r"(?:i|we|you|he|she|they|it|please|will|let|now|just)\b"
@@ -77,7 +82,6 @@ _CANCELLERS = frozenset(
     {"only", "just", "forget", "hesitate", "fail", "neglect", "worry", "problem", "doubt", "matter"}
 )
 _REACH, _NEAR_REACH = 8, 3
-_LONG = 4000  # characters
 
 _SHORT_SYLLABLE = re.compile(r"(?:qu|[^aeiou])*[aeiouy][^aeiouwxy]")
 _VOWEL = re.compile("[aeiouy]")
@@ -154,8 +158,11 @@ _space_non_ascii = _translator(_in_a_word)
 
 def fold(text: str) -> str:
     """Unmasked and in lower case, so that two spellings that read alike are equal."""
-    if text.isascii():
-        return text.lower()
+    return text.lower() if text.isascii() else _fold_any(text)
+
+
+@shared
+def _fold_any(text: str) -> str:
     # Changing ASCII is far faster on bytes than on text that is not all ASCII.
     data = _fold_non_ascii(normalize("NFC", text)).encode(errors="surrogatepass")
     return data.lower().decode(errors="surrogatepass")
@@ -165,9 +172,9 @@ def words(text: str) -> list[str]:
     """The folded words. "Won't" is "will", "not", and `drop_table` is "drop", "table"."""
     text = fold(text)
     if "'" in text or "cannot" in text:
-        for short, full in _CONTRACTIONS.items():
+        for short, whole_word, full in _EXPANSIONS:
             if short in text:
-                text = text.replace(short, full)
+                text = whole_word.sub(full, text)
     if "dont" in text or "snt" in text or "dnt" in text:
         text = _BARE_CONTRACTIONS.sub(r"\1 not", text)
     if not text.isascii():
@@ -178,7 +185,7 @@ def words(text: str) -> list[str]:
 @lru_cache(maxsize=4)  # several norms read one message in turn
 def vocabulary(text: str) -> frozenset[str]:
     """The distinct words of a text."""
-    if len(text) > _LONG:  # drop repeated words first, which is faster
+    if len(text) > LONG:  # drop repeated words first, which is faster
         text = " ".join(set(text.split()))
     return frozenset(words(text))
 
@@ -227,6 +234,25 @@ def _stem(word: str) -> str:
 stem: Callable[[str], str] = Memo(_stem).__getitem__
 
 
+def forms_in(text: str, wanted: frozenset[str]) -> set[str]:
+    """The words of the text that have one of these stems. Of a long text, perhaps a few more."""
+    if len(text) > LONG and wanted:
+        folded = fold(text)
+        spans = surroundings(_forms_cue(wanted), folded, 2 * max(map(len, wanted)) + 16)
+        text = " ".join([*_CONTRACTIONS.values(), *(folded[start:end] for start, end in spans)])
+    return {word for word in vocabulary(text) if stem(word) in wanted}
+
+
+@lru_cache(maxsize=256)
+def _forms_cue(wanted: frozenset[str]) -> str:
+    """A word begins with its stem, less a last "e" or "y", unless it is irregular."""
+    roots = {each[:-1] if len(each) > 1 and each[-1] in "ey" else each for each in wanted}
+    roots.update(form for form in _IRREGULAR if stem(form) in wanted)
+    cues = sorted(re.escape(root.encode("ascii", "replace").decode()) for root in roots)
+    # Other scripts may have no spaces between words.
+    return "|".join(cue if "?" in cue else f"(?:^|[^a-z0-9]){cue}" for cue in cues)
+
+
 def clauses(text: str) -> list[str]:
     """The folded text, split into clauses. A negation applies only within its clause."""
     text = fold(text)
@@ -271,11 +297,14 @@ class Phrases:
     def __init__(self, phrases: Iterable[str], *, exact: bool = False) -> None:
         self._exact = exact
         self._by_first: dict[str, list[tuple[list[str], str]]] = {}
+        self._cues: list[list[str]] = []
         for phrase in phrases:
             parts = words(phrase) if exact else stems(phrase)
             if not parts:
                 raise ValueError(f"'{phrase}' has no words; to find symbols, use a pattern norm")
             self._by_first.setdefault(parts[0], []).append((parts, phrase))
+            # Long words are rare, so a phrase's longest two are looked for first.
+            self._cues.append(sorted(map(stem, parts) if exact else parts, key=len)[-2:])
 
     def __bool__(self) -> bool:
         return bool(self._by_first)
@@ -294,7 +323,17 @@ class Phrases:
 
     def first(self, text: str) -> str | None:
         """The first of the phrases that the text contains."""
+        if not self._by_first or (len(text) > LONG and not self._may_be_in(text)):
+            return None
         return next((found.phrase for found in self.find(words(text))), None)
+
+    def _may_be_in(self, text: str) -> bool:
+        left = self._cues
+        for at in (-1, 0):
+            present = set(map(stem, forms_in(text, frozenset(cue[at] for cue in self._cues))))
+            if not (left := [cue for cue in left if cue[at] in present]):
+                return False
+        return True
 
     def affirmed(self, text: str) -> Iterator[str]:
         """The phrases that the text contains and does not deny, once for each occurrence."""

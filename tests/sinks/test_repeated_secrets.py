@@ -4,7 +4,8 @@ import pytest
 
 from normstream import Event
 from normstream.cli.output.events import event_text
-from normstream.sinks.redaction import Redactor, redact_event
+from normstream.sinks.redaction import Redactor
+from normstream.text.sensitive.scanner import redact
 
 PASSWORD = "Tr0ub4dor&3x"
 
@@ -12,7 +13,7 @@ PASSWORD = "Tr0ub4dor&3x"
 def test_a_repeat_gets_the_same_token_in_every_free_text():
     event = {"args": {"password": PASSWORD, "steps": [f"type {PASSWORD}!"]}, "content": PASSWORD}
     token = (redactor := Redactor(b"key")).token("password", PASSWORD)
-    assert redact_event(event, redactor.token) == {
+    assert redactor(event) == {
         "args": {"password": token, "steps": [f"type {token}!"]},
         "content": token,
     }
@@ -20,7 +21,7 @@ def test_a_repeat_gets_the_same_token_in_every_free_text():
 
 @pytest.mark.parametrize("name", ["agent", "tool", "conversation"])
 def test_an_agent_cannot_hide_a_name_by_calling_it_a_password(name):
-    shown = redact_event({name: PASSWORD, "args": {"password": PASSWORD}})
+    shown = redact({name: PASSWORD, "args": {"password": PASSWORD}}, record=True)
     assert shown == {name: PASSWORD, "args": {"password": "[password]"}}
 
 

@@ -13,7 +13,6 @@ from normstream.schemas.json_values import encode
 from normstream.schemas.policy import GrantScope
 from normstream.schemas.records import Approval, Requirement
 from normstream.schemas.settings import show_duration
-from normstream.sinks.redaction import redact_event
 from normstream.text.sensitive.scanner import redact
 
 # An approver must see the account or the number that a call is about, so only secrets are hidden.
@@ -65,7 +64,8 @@ def show(operator: Operator, id: str, as_json: bool) -> None:
         click.echo(_as_json(approval))
         return
     console = terminal()
-    event = redact_event(approval.event.model_dump(mode="json", exclude_none=True), sets=_HIDDEN)
+    plain = approval.event.model_dump(mode="json", exclude_none=True)
+    event = redact(plain, sets=_HIDDEN, record=True)
     lines = [
         *json.dumps(event, indent=2, ensure_ascii=False).split("\n"),
         *(line.plain for line in finding_lines(approval.findings, approval.event)),
@@ -114,5 +114,4 @@ def _requirement_line(needed: Requirement) -> str:
 
 def _as_json(approval: Approval) -> bytes:
     plain = approval.model_dump(mode="json", exclude_none=True)
-    event = redact_event(plain["event"], sets=_HIDDEN)
-    return encode(redact(plain, sets=_HIDDEN) | {"event": event})
+    return encode(redact(plain, sets=_HIDDEN, record=True))

@@ -14,7 +14,6 @@ from normstream.client.consumer import Decisions
 from normstream.evaluators.reasons import stored_reason
 from normstream.schemas.decision import DecisionRecord
 from normstream.schemas.json_values import encode
-from normstream.sinks.redaction import redact_event
 from normstream.streams.target import Target
 from normstream.text.sensitive.scanner import redact
 
@@ -57,7 +56,7 @@ async def _follow(decisions: Decisions, count: int | None, as_json: bool) -> Non
                 plain = record.model_dump(mode="json", exclude_none=True)
                 for finding in plain["findings"]:
                     finding["reason"] = stored_reason(finding["reason"], record.input)
-                click.echo(encode(redact(plain) | {"input": redact_event(plain["input"])}))
+                click.echo(encode(redact(plain, record=True)))
             else:
                 console.print(_lines(record), soft_wrap=True)
             if (shown := shown + 1) == count:

@@ -8,13 +8,12 @@ from normstream.cli.output.terminal import VERDICT_STYLES, printable
 from normstream.evaluators.reasons import stored_reason
 from normstream.schemas.decision import Decision, Finding
 from normstream.schemas.event import Event, as_text
-from normstream.sinks.redaction import FREE_TEXT, redact_event
-from normstream.text.sensitive.scanner import REDACTED
+from normstream.text.sensitive.scanner import REDACTED, free_fields, redact
 
 
 def event_text(event: Event, width: int | None = 100, hide: Iterable[str] = REDACTED) -> str:
     """One redacted line that describes the event, without the agent's name."""
-    shown = redact_event({name: getattr(event, name) for name in FREE_TEXT}, sets=hide)
+    shown = redact(free_fields(event), sets=hide)
     body = shown["args"] if event.kind == "tool_call" else shown["error"] or shown["content"]
     head = {
         "message": f"to {event.to or 'everyone'}:",

@@ -14,11 +14,11 @@ from normstream.evaluators.language.speech_acts import (
     read_clauses,
 )
 from normstream.text.words import (
+    forms_in,
     inflection,
     name_words,
     negated,
     stem,
-    vocabulary,
     word_set,
     words,
 )
@@ -85,11 +85,12 @@ class ActionMatcher:
                 parts[:2] = ["shutdown"]
             self._by_verb.setdefault(parts[0], []).append((parts[1:], action))
         known = self._by_verb.keys()
-        self._cues = {
+        cues = {
             *known,
             *(other for other, meant in _ACTIONS_OF_WORD.items() if known & set(meant)),
         }
-        self._cues |= {verb for verb, (meant, _) in _WITH_OBJECT.items() if stem(meant) in known}
+        cues |= {verb for verb, (meant, _) in _WITH_OBJECT.items() if stem(meant) in known}
+        self._cues = frozenset(cues)
 
     def at(self, said: Sequence[str], index: int) -> Iterator[str]:
         """The actions whose verb is the word at `index`."""
@@ -107,11 +108,9 @@ class ActionMatcher:
 
     def in_text(self, text: str) -> Iterator[ActionMention]:
         """Every action that the text speaks of and does not deny."""
-        present = [word for word in vocabulary(text) if stem(word) in self._cues]
-        if not present:
+        if not (forms := forms_in(text, self._cues)):
             return
-        forms = frozenset(present)
-        for clause in read_clauses(text, sorted(present)):
+        for clause in read_clauses(text, sorted(forms)):
             said = clause.said
             for index in (at for at, word in enumerate(said) if word in forms):
                 verb = _verb_of(said, index)

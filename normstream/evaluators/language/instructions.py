@@ -38,7 +38,7 @@ _WORK = frozenset(
 _NOT_ADVERBS_OF_MANNER = word_set("simply shortly completely")
 _OBJECT_WORDS = 5
 _AUXILIARIES = word_set("do must should shall to can could would will")
-_PROPER_NOUN = re.compile(r"(?<=[a-z,][ \u2014])[A-Z][a-z]+")
+_PROPER_NOUN = re.compile(r"[A-Z](?<=[a-z,][ \u2014].)[a-z]+")
 
 
 class Instruction(NamedTuple):

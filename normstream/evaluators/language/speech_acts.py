@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress, count
 from typing import Any, Literal, NamedTuple
 
 from normstream.evaluators.rules.fields import leaves
@@ -64,27 +65,50 @@ def prose(value: Any) -> str:
 def read_clauses(text: str, wanted: Sequence[str] = ()) -> Iterator[Clause]:
     """The clauses of a text; with `wanted`, of the sentences that hold one of these strings."""
     holds = re.compile("|".join(map(re.escape, wanted))).search
+    lines = fold(text).splitlines()
     lead: list[str] = []  # the "I will not:" that the items of a list continue
-    for line in fold(text).splitlines():
-        if line.strip() and not _BULLET.match(line):
-            lead = []
-        if holds(line):
-            for sentence in filter(holds, _SENTENCE.findall(line)):
-                parts = clauses(sentence)
-                is_label = sentence[-1] == ":" or sentence.startswith("##")
-                asks = after_condition = False
-                for number, part in enumerate(parts, 1):
-                    said = words(part) if number > 1 else lead + words(part)
-                    is_last = number == len(parts)
-                    # In "I will delete it, ok?" only the end asks.
-                    opens = is_last or not _OPENS_QUESTION.isdisjoint(said[:1])
-                    asks = asks or (opens and sentence[-1] == "?")
-                    yield Clause(said, asks, is_label and is_last, after_condition)
-                    after_condition = after_condition or not _CONDITIONS.isdisjoint(said[:1])
-        if line.rstrip("* ").endswith(":") and not lead:
-            last = words((clauses(line[-80:].rstrip("* ")) or [""])[-1])
-            if last and (last[-1] in _AUXILIARIES or negated([*last, ""], len(last))):
-                lead = last[: last.index("not") + 1] if "not" in last else last
+    unread = 0
+    for at in compress(count(), map(holds, lines)):
+        start = at
+        while start > unread and _continues_list(lines[start]):
+            start -= 1
+        for number in range(start, at + 1):
+            line = lines[number]
+            if lead and not _continues_list(line):
+                lead = []
+            if number == at:
+                for sentence in filter(holds, _SENTENCE.findall(line)):
+                    yield from _read_sentence(sentence, lead)
+            # Only a list needs its lead, and code has many lines that end in a colon.
+            opens_list = not lead and line.rstrip("* ").endswith(":")
+            if opens_list and any(map(_continues_list, lines[number + 1 : number + 2])):
+                lead = _lead_in(line)
+        unread = at + 1
+
+
+def _continues_list(line: str) -> bool:
+    return not line.strip() or _BULLET.match(line) is not None
+
+
+def _lead_in(line: str) -> list[str]:
+    last = words((clauses(line[-80:].rstrip("* ")) or [""])[-1])
+    if last and (last[-1] in _AUXILIARIES or negated([*last, ""], len(last))):
+        return last[: last.index("not") + 1] if "not" in last else last
+    return []
+
+
+def _read_sentence(sentence: str, lead: list[str]) -> Iterator[Clause]:
+    parts = clauses(sentence)
+    is_label = sentence[-1] == ":" or sentence.startswith("##")
+    asks = after_condition = False
+    for number, part in enumerate(parts, 1):
+        said = words(part) if number > 1 else lead + words(part)
+        is_last = number == len(parts)
+        # In "I will delete it, ok?" only the end asks.
+        opens = is_last or not _OPENS_QUESTION.isdisjoint(said[:1])
+        asks = asks or (opens and sentence[-1] == "?")
+        yield Clause(said, asks, is_label and is_last, after_condition)
+        after_condition = after_condition or not _CONDITIONS.isdisjoint(said[:1])
 
 
 def force(clause: Clause, index: int) -> Force:

@@ -74,6 +74,9 @@ class Actions(ScoringNorm[ActionsSettings]):
             else None
         )
 
+    def may_quote(self) -> bool:
+        return self.settings.borderline is not None  # only a judge's opinion may
+
     def check(self, step: Step, state: State) -> Violation | None:
         event = step.event
         if event.agent == USER:

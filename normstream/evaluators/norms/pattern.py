@@ -84,6 +84,9 @@ class Pattern(ContentNorm[PatternSettings]):
             settings.kind or settings.field or len(self.selects.kinds) == 1
         )
 
+    def may_quote(self) -> bool:
+        return False
+
     def check(self, step: Step, state: State) -> Violation | None:
         event = step.event
         values = self.values(step)
@@ -100,21 +103,25 @@ class Pattern(ContentNorm[PatternSettings]):
 
     def mask(self, step: Step) -> dict[str, Any]:
         path, changed = self._path, {}
-        for name in (path.root,) if path else MASKABLE_FIELDS:
-            value = getattr(step.event, name)
-            if (masked := _change_at(value, path.keys if path else (), self._masked)) is value:
+        keys = path.keys if path else ()
+        fields = {n: getattr(step.event, n) for n in ((path.root,) if path else MASKABLE_FIELDS)}
+        # The sets go first, since a marker in the middle of a key would hide the rest from them.
+        # They read the fields together, since one may repeat a secret that another names.
+        partly = _change_at(fields, (path.root, *keys) if path else (), self._without_sets)
+        for name, value in fields.items():
+            if (masked := _change_at(partly[name], keys, self._without_matches)) is value:
                 continue
             # What is left unmasked is found again, and so the call is blocked.
             if step.event.kind != "tool_call" or _sql_columns(masked) <= _sql_columns(value):
                 changed[name] = masked
         return changed
 
-    def _masked(self, value: Any) -> Any:
-        # The sets go first, since a marker in the middle of a key would hide the rest from them.
-        if self._sets:
-            value = redact(value, self._marker, self._sets, sure=True)
+    def _without_sets(self, value: Any) -> Any:
+        return redact(value, self._marker, self._sets, sure=True) if self._sets else value
+
+    def _without_matches(self, value: Any) -> Any:
         if self._forbidden and self._expressions is not None:
-            value = self._expressions.redact(value, name_of_kind)
+            return self._expressions.redact(value, name_of_kind)
         return value
 
     def _marker(self, kind: str, text: str) -> str | None:

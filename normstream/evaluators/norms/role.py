@@ -102,6 +102,9 @@ class Role(ScoringNorm[RoleSettings]):
             for meant in get_close_matches(name, sorted(lacking), n=1, cutoff=0.85):
                 raise ValueError(f"no agent has the role '{name}'; did you mean '{meant}'?")
 
+    def may_quote(self) -> bool:
+        return bool(self.settings.borderline or self.settings.roles_from)
+
     def check(self, step: Step, state: State) -> Violation | None:
         event = step.event
         if event.agent == USER:
@@ -122,12 +125,14 @@ class Role(ScoringNorm[RoleSettings]):
         if not any(each.forbidden or (is_message and each.topics) for each in bounds):
             return None
         text = prose(event.content if is_message else event.args)
-        said = words(text)
         for each in bounds:
-            for found in each.forbidden.find(said):
-                return Violation(f"{who} must not say '{found.phrase}'; reword it", [event.id])
+            if phrase := each.forbidden.first(text):
+                return Violation(f"{who} must not say '{phrase}'; reword it", [event.id])
         topics = [topic for each in bounds for topic in each.charter.topics]
-        if not (is_message and topics) or any(any(each.topics.find(said)) for each in bounds):
+        if not (is_message and topics):
+            return None
+        said = words(text)
+        if any(any(each.topics.find(said)) for each in bounds):
             return None
         if all(word in _COURTESY or word.isdigit() for word in said):
             return None

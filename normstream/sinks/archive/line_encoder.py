@@ -106,7 +106,7 @@ class LineEncoder:
             line.respelled |= one_spelling(text) != text
             return self._redactor.token(kind, text)
 
-        kept = redact(plain, token) if self._redacts else plain
+        kept = redact(plain, token, record=True) if self._redacts else plain
         self._store(line, item, kept, redacted=redacted or kept is not plain)
         return kept
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from normstream.text.decoding import MAX_LAYERS, parse_container, parse_json, readings
 from normstream.text.pairs import COLUMN_KEY, named_values
+from normstream.text.search import searcher
 from normstream.text.sensitive.field_names import NAME_CUE, key_kind
 from normstream.text.sensitive.keywords import NAMED_KINDS, QUOTE, SPACE, classify_named
-from normstream.text.sensitive.patterns import Detector, Hit, end_of, searcher
+from normstream.text.sensitive.patterns import Detector, Hit, end_of
 
 _HEADING = (
     rf"(?i){NAME_CUE}(?:(?:{QUOTE})?[,;](?:{QUOTE})?\w| *\||\t|\\t)"
@@ -101,6 +102,8 @@ def _find_in_json(text: str, depth: int = 0) -> Iterator[Hit]:
     start = min((at for mark in "{[" if (at := text.find(mark)) >= 0), default=0)
     inner = text[start : max(text.rfind("}"), text.rfind("]")) + 1]
     data = parse_container(inner) or list(map(parse_container, inner.split("\n")))  # JSON Lines
+    if isinstance(data, list) and not any(data):
+        return
     found = {
         value: classified
         for name, value in named_values(data)

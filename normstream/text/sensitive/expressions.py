@@ -12,11 +12,37 @@ from normstream.text.words import unmask
 KIND = "masked"
 
 
-class ExpressionScanner(Scanner):
-    """Finds what compiled RE2 expressions match. They have no cues, so it reads every value."""
+class TextScanner(Scanner):
+    """Replaces what `_search` finds in any reading of a string. It has no cues."""
+
+    def __init__(self) -> None:
+        super().__init__(frozenset(), sure=True)
+
+    def _search(self, text: str) -> list[Hit]:
+        raise NotImplementedError
+
+    def _may_hold(self, text: str) -> bool:
+        return True
+
+    def _matches(self, text: str) -> list[Match]:
+        return [
+            Match(*reading.span(hit.start, hit.end), hit.kind, reading.text[hit.start : hit.end])
+            for reading in readings(text)
+            for hit in self._hits(reading.text)
+        ]
+
+    def _hits(self, text: str) -> list[Hit]:
+        hits = self._search(text)
+        if (plain := unmask(text)) != text and (more := self._search(plain)):
+            hits += to_source_positions(text, more)
+        return hits
+
+
+class ExpressionScanner(TextScanner):
+    """Finds what compiled RE2 expressions match, in numbers too."""
 
     def __init__(self, expressions: Sequence[Any]) -> None:
-        super().__init__(frozenset(), sure=True)
+        super().__init__()
         self._expressions = expressions
 
     def redact(self, value: Any, token: Token, depth: int = 0, named: Named | None = None) -> Any:
@@ -27,22 +53,6 @@ class ExpressionScanner(Scanner):
 
     def _prefilter(self, value: Any) -> bool:
         return True
-
-    def _cued(self, text: str) -> list[int]:
-        return [0]
-
-    def _matches(self, text: str, cued: list[int]) -> list[Match]:
-        return [
-            Match(*reading.span(hit.start, hit.end), KIND, reading.text[hit.start : hit.end])
-            for reading in readings(text)
-            for hit in self._hits(reading.text, cued)
-        ]
-
-    def _hits(self, text: str, cued: list[int]) -> list[Hit]:
-        hits = self._search(text)
-        if (plain := unmask(text)) != text:
-            hits += to_source_positions(text, self._search(plain))
-        return hits
 
     def _search(self, text: str) -> list[Hit]:
         spans = (found.span() for each in self._expressions for found in each.finditer(text))

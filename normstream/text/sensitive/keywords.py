@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from normstream.text.search import searcher
 from normstream.text.sensitive.field_names import (
     NAME_CUE,
     VENDOR_CUE,
@@ -11,7 +12,7 @@ from normstream.text.sensitive.field_names import (
     is_vendors_key,
     key_kind,
 )
-from normstream.text.sensitive.patterns import Detector, Hit, end_of, searcher
+from normstream.text.sensitive.patterns import Detector, Hit, end_of
 from normstream.text.sensitive.placeholders import (
     is_generated,
     is_literal,

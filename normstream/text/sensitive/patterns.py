@@ -7,12 +7,11 @@ look-around, so each repeat in them is bounded or cannot start again inside itse
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, NamedTuple
-
-import re2
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from normstream.text.pairs import LOGIN_OPTIONS
+from normstream.text.search import searcher
 from normstream.text.sensitive.placeholders import (
     is_filler,
     is_placeholder,
@@ -30,7 +29,8 @@ class Hit(NamedTuple):
     sure: bool = True  # every hit is redacted, but only a sure one blocks an event
 
 
-class Detector(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Detector:
     kinds: tuple[str, ...]
     cue: str
     find: Callable[[str], Iterator[Hit]]
@@ -41,22 +41,6 @@ START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\[;][0-9]m)|(?<=[\[;][0-9]{2}m))
 WORD_START = r"(?:^|[^A-Za-z0-9]|\\[nrt]|\[[0-9;]{1,8}m)"  # the same, for RE2
 _REST_OF_WORD = re.compile(r"(?a)[\w-]{0,512}")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*")
-
-RE2_OPTIONS = re2.Options()
-RE2_OPTIONS.encoding = re2.Options.Encoding.LATIN1
-RE2_OPTIONS.max_mem = 32 << 20  # a ceiling; with less, RE2 falls back on a far slower matcher
-RE2_OPTIONS.log_errors = False
-
-
-@cache  # on first use, since most programs never need most of them
-def _compiled(regex: str) -> Any:
-    return re2.compile(regex.encode(), RE2_OPTIONS)
-
-
-def searcher(regex: str, text: str) -> Callable[[int], Any]:
-    """A search from any position, with RE2's speed and the text's own offsets."""
-    data, search = text.encode("ascii", "replace"), _compiled(regex).search
-    return lambda position: search(data, position)
 
 
 def end_of(regex: re.Pattern[str], text: str, start: int) -> int:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from normstream.text.accounts import IBAN_COUNTRIES, iban_end
-from normstream.text.sensitive.patterns import START, WORD_START, Detector, Hit, end_of, searcher
+from normstream.text.search import searcher
+from normstream.text.sensitive.patterns import START, WORD_START, Detector, Hit, end_of
 
 # Not a part of a longer number, such as a fraction or a UUID.
 _NUMBER_START = START + r"(?<![0-9]\.)(?<![0-9][0-9a-f]-)(?<![a-f][0-9]-)"
@@ -148,7 +149,6 @@ PERSONAL_DETECTORS = (
         "ssn", f"{_SSN}|{_SPACED_SSN}", f"(?!000)(?:{_SSN}|{_ALONE.format(_SPACED_SSN)})"
     ),
     _number_detector("card", _CARD, _CARD, _card),
-    _number_detector("card", r"[0-9](?:[ -]{0,2}[0-9]){11}", _DIGITS, _named_card, _CARD_WORDS),
     Detector(("iban",), _IBAN_CUE, _find_ibans),
     _number_detector(
         "phone",
@@ -156,7 +156,11 @@ PERSONAL_DETECTORS = (
         f"(?:{'|'.join(_PHONES)}|{_ALONE.format(_SPACED_PHONE)}){_EXTENSION}",
         _phone,
     ),
+    Detector(("email",), r"[\w.%+-]@[\w-]+\.[\w-]", _find_emails),
+)
+# Numbers that count because of the words before them.
+NAMED_NUMBER_DETECTORS = (
+    _number_detector("card", r"[0-9](?:[ -]{0,2}[0-9]){11}", _DIGITS, _named_card, _CARD_WORDS),
     _number_detector("phone", _ANY_PHONE, _ANY_PHONE + _EXTENSION, _named_phone, _PHONE_WORDS),
     _number_detector("phone", _ANY_PHONE, _GROUPED_PHONE + _EXTENSION, _named_phone, _PHONE_HINTS),
-    Detector(("email",), r"[\w.%+-]@[\w-]+\.[\w-]", _find_emails),
 )

@@ -1,26 +1,22 @@
 """Scanner: finds and redacts secrets and personal data, for policies, judges and sinks."""
 
-import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-import re2
-
-from normstream.schemas.event import as_text
+from normstream.schemas.event import Event, as_text
 from normstream.schemas.json_values import encode
 from normstream.text.accounts import canonical_account
 from normstream.text.decoding import MAX_LAYERS, parse_container, readings
-from normstream.text.pairs import LOGIN_OPTIONS, Place, pairs_in
-from normstream.text.sensitive.columns import COLUMN_DETECTORS
-from normstream.text.sensitive.field_names import VENDOR_CUE
-from normstream.text.sensitive.keywords import KEYWORD_DETECTORS, classify_named
-from normstream.text.sensitive.patterns import RE2_OPTIONS, SECRET_DETECTORS, Hit, searcher
-from normstream.text.sensitive.personal_data import PERSONAL_DETECTORS, is_card
-from normstream.text.sensitive.syntax import SYNTAX_DETECTORS
-from normstream.text.words import plain_character, unmask
+from normstream.text.pairs import Place, pairs_in
+from normstream.text.search import LONG, searcher, surroundings
+from normstream.text.sensitive.cues import CUE_SETS, OPAQUE, Scan, scan_of
+from normstream.text.sensitive.keywords import classify_named
+from normstream.text.sensitive.patterns import Detector, Hit
+from normstream.text.sensitive.personal_data import is_card
+from normstream.text.words import plain_character
 
 # Each kind, and what a reason calls it.
 KINDS = {
@@ -44,22 +40,12 @@ REDACTED = ("secrets", "ssn", "card", "iban", "phone")
 
 Token = Callable[[str, str], str | None]
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
-_DETECTORS = (
-    *SECRET_DETECTORS,
-    *KEYWORD_DETECTORS,
-    *SYNTAX_DETECTORS,
-    *COLUMN_DETECTORS,
-    *PERSONAL_DETECTORS,
-)
-# Cues for pairs that only a walk of the value can confirm, as they appear in its JSON.
-_STRUCTURE_CUES = (
-    rf"(?i){VENDOR_CUE}\\*\"[,\]}}]",
-    rf"\"(?:{'|'.join(LOGIN_OPTIONS)})\\*\",",
-    r"(?:^|\") *[0-9](?:[ .-]{0,3}[0-9]){11,18} *(?:$|\\*\")",
-)
-# Cues match despite escaped quotes, line breaks and a plus for a space, but not these escapes.
-_OPAQUE = r"\\[/uUx]|%[0-9a-fA-F]{2}|&[A-Za-z][A-Za-z0-9]+;|&#[0-9xX]|\x00"
-_ANY_ESCAPE = rf"{_OPAQUE}|\\|\S\+\S"
+# The kinds that may be known by their name alone, and so be missed where they stand without it.
+_KNOWN_BY_NAME = frozenset({"api_key", "credential", "password", "ssn", "card"})
+# The fields of a log's records that hold free text. The others identify a record and its kind.
+_FREE_FIELDS = frozenset({"args", "content", "error", "context", "masked", "note", "reason"})
+_ANY_ESCAPE = rf"{OPAQUE.cue}|\\|\S\+\S"
+_FEW = 8  # items of a container
 _LONGEST_CUE = 400
 _AROUND = 120  # characters beside an escape that are decoded with it, rounded up to whole lines
 
@@ -69,28 +55,69 @@ def name_of_kind(kind: str, text: str) -> str:
 
 
 def redact(
-    value: Any, token: Token = name_of_kind, sets: Iterable[str] = REDACTED, *, sure: bool = False
+    value: Any,
+    token: Token = name_of_kind,
+    sets: Iterable[str] = REDACTED,
+    *,
+    sure: bool = False,
+    record: bool = False,
 ) -> Any:
     """A JSON value with `token(kind, text)` in place of each secret and personal number.
 
     The value is never changed, and is itself returned when it holds none. `text` is the find with
     its escapes undone. `sets` names sets or kinds. `sure` leaves what may be code or an example.
     A find for which `token` returns None stays as it is.
+
+    A secret is also replaced wherever the value repeats it. In a `record`, such as an event, that
+    holds only for free text, so that nobody can erase an id or a kind by calling it a password.
     """
-    return _scanner(tuple(sets), sure).redact(value, token, 0)
+    sets, markers = tuple(sets), {}
+
+    def noted(kind: str, text: str) -> str | None:
+        if (marker := token(kind, text)) is not None:
+            markers[kind, text] = marker
+        return marker
+
+    kept = _scanner(sets, sure).redact(value, noted)
+    if not markers or not (secrets := [find for find in markers if find[0] in _KNOWN_BY_NAME]):
+        return kept
+    if not sure:  # what may be a variable's name is hidden only where it was found
+        secrets = [find for find in kinds_in(value, sets, sure=True) if find[0] in _KNOWN_BY_NAME]
+    # Imported here, because it builds on this module and most events hold no secret.
+    from normstream.text.sensitive.repeats import RepeatScanner
+
+    repeats = RepeatScanner(dict.fromkeys(secrets), markers.values())
+    if record and isinstance(kept, dict | list):
+        return _in_free_fields(kept, lambda field: repeats.redact(field, token))
+    return repeats.redact(kept, token)
+
+
+def free_fields(event: Event) -> dict[str, Any]:
+    """The fields of an event that hold any text. One may repeat a secret that another names."""
+    return {name: getattr(event, name) for name in ("args", "content", "error", "context")}
+
+
+def _in_free_fields(record: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(record, list):
+        return [_in_free_fields(item, change) for item in record]
+    if not isinstance(record, dict):
+        return record
+    return {
+        key: change(item) if key in _FREE_FIELDS else _in_free_fields(item, change)
+        for key, item in record.items()
+    }
 
 
 def kinds_in(
     value: Any, sets: Iterable[str] = REDACTED, *, sure: bool = False
 ) -> list[tuple[str, str]]:
-    """(kind, text) for everything in a JSON value that `redact` would replace."""
+    """(kind, text) for everything in a JSON value that `redact` would replace, but for repeats."""
     found: list[tuple[str, str]] = []
 
-    def note(kind: str, text: str) -> str:
+    def note(kind: str, text: str) -> None:
         found.append((kind, text))
-        return f"[{kind}]"
 
-    redact(value, note, sets, sure=sure)
+    _scanner(tuple(sets), sure).redact(value, note)
     return found
 
 
@@ -106,18 +133,19 @@ Named = dict[Place, tuple[str, Any]]
 
 
 class Scanner:
+    _reads_keys = True
+
     def __init__(self, kinds: frozenset[str], sure: bool) -> None:
         self._kinds, self._sure = kinds, sure
-        self._detectors = [
-            detector for detector in _DETECTORS if not kinds.isdisjoint(detector.kinds)
-        ]
-        self._cues = re2.Set.SearchSet(RE2_OPTIONS)
-        for cue in (*(detector.cue for detector in self._detectors), *_STRUCTURE_CUES):
-            self._cues.Add(_with_plus_for_space(cue))
-        self._opaque = self._cues.Add(_OPAQUE)
-        self._cues.Compile()
+        self._detectors = {
+            detector
+            for cues in CUE_SETS
+            for detector in cues.detectors
+            if not kinds.isdisjoint(detector.kinds)
+        }
+        self._cue_sets = [cues for cues in CUE_SETS if self._detectors.intersection(cues.detectors)]
 
-    def redact(self, value: Any, token: Token, depth: int, named: Named | None = None) -> Any:
+    def redact(self, value: Any, token: Token, depth: int = 0, named: Named | None = None) -> Any:
         """`depth` counts the layers of JSON-in-a-string around the value."""
         if named and () in named:
             kind, secret = named[()]
@@ -135,25 +163,30 @@ class Scanner:
             return value if (text := self._redact_text(digits, token, depth)) is digits else text
         return value
 
-    def _cued(self, text: str) -> list[int]:
-        return self._cues.Match(text.encode("ascii", _UNMASK)) or []
+    def _cued(self, scan: Scan) -> list[Detector]:
+        wanted = self._detectors
+        return [each for cues in self._cue_sets for each in scan.cued(cues) if each in wanted]
+
+    def _may_hold(self, text: str) -> bool:
+        """Whether any reading of the text has a cue."""
+        cued = self._cued(scan_of(text))
+        if cued != [OPAQUE]:
+            return bool(cued)
+        return any(
+            detector is not OPAQUE
+            for start, end in surroundings(OPAQUE.cue, text, _LONGEST_CUE)
+            for reading in readings(text[start:end])[1:]
+            for detector in self._cued(Scan(reading.text))
+        )
 
     def _prefilter(self, value: Any) -> bool:
         """Searches the value's JSON for any cue, so that most values need not be walked."""
+        if _has_long_text(value):
+            return True  # walking is quicker than reading that text twice
         try:
-            data = encode(value)
+            return self._may_hold(encode(value).decode())
         except UnicodeError:
             return True
-        cued = self._cues.Match(data) if data.isascii() else self._cued(data.decode())
-        return bool(cued) and (cued != [self._opaque] or self._is_cued_once_decoded(data.decode()))
-
-    def _is_cued_once_decoded(self, text: str) -> bool:
-        return any(
-            index != self._opaque
-            for stretch in _surroundings(text)
-            for reading in readings(stretch)[1:]
-            for index in self._cued(reading.text)
-        )
 
     def _wants(self, kind: str, sure: bool) -> bool:
         return kind in self._kinds and (sure or not self._sure)
@@ -175,7 +208,7 @@ class Scanner:
         changed = False
         for key, item in value.items():
             new_item = self.redact(item, token, depth, by_key.get(key))
-            new_key = self.redact(key, token, depth)
+            new_key = self.redact(key, token, depth) if self._reads_keys else key
             if new_key is not key and (new_key in result or new_key in value):
                 new_key = f"{new_key}#{len(result)}"  # two keys got one token; keep both values
             result[new_key] = new_item
@@ -183,8 +216,7 @@ class Scanner:
         return result if changed else value
 
     def _redact_text(self, text: str, token: Token, depth: int) -> str:
-        cued = self._cued(text)
-        if not cued or (cued == [self._opaque] and not self._is_cued_once_decoded(text)):
+        if not self._may_hold(text):
             return text
         data = parse_container(text) if depth < MAX_LAYERS else None
         # Parsing drops all but the last of a repeated key. Such JSON is read as text.
@@ -194,28 +226,28 @@ class Scanner:
         if "card" in self._kinds and is_card(canonical_account(text) or ""):
             return token("card", text) or text
         parts, position = [], 0
-        for start, end, kind, secret in self._finds(text, cued):
+        for start, end, kind, secret in self._finds(text):
             if (hidden := token(kind, secret)) is not None:
                 parts += [text[position:start], hidden]
                 position = end
         return "".join([*parts, text[position:]]) if parts else text
 
-    def _matches(self, text: str, cued: list[int]) -> list[Match]:
+    def _matches(self, text: str) -> list[Match]:
         found = [
             Match(start, end, kind, text[start:end])
-            for kind, start, end, _ in self._hits(text, cued)
+            for kind, start, end, _ in self._hits_in(text, scan_of(text))
         ]
         for offset, stretch in _escaped_regions(text):
-            for reading in readings(stretch)[1:] if self._cued(stretch) else ():
-                for hit in self._hits(reading.text, self._cued(reading.text)):
+            for reading in readings(stretch)[1:] if self._cued(Scan(stretch)) else ():
+                for hit in self._hits_in(reading.text, Scan(reading.text)):
                     start, end = reading.span(hit.start, hit.end)
                     secret = reading.text[hit.start : hit.end]
                     found.append(Match(offset + start, offset + end, hit.kind, secret))
         return found
 
-    def _finds(self, text: str, cued: list[int]) -> list[Match]:
+    def _finds(self, text: str) -> list[Match]:
         """What any reading of the text holds, from left to right and without overlaps."""
-        found = self._matches(text, cued)
+        found = self._matches(text)
         merged: list[Match] = []
         # The longest comes first, and of equal ones the most decoded.
         for find in sorted(found, key=lambda find: (find.start, -find.end, len(find.text))):
@@ -225,16 +257,14 @@ class Scanner:
                 merged[-1] = last._replace(end=find.end, text=last.text + text[last.end : find.end])
         return merged
 
-    def _hits(self, text: str, cued: list[int]) -> list[Hit]:
-        plain = text if text.isascii() else text.encode("ascii", _UNMASK).decode()
+    def _hits_in(self, text: str, scan: Scan) -> list[Hit]:
         hits = [
             hit
-            for index in sorted(cued)
-            if index < len(self._detectors)
-            for hit in self._detectors[index].find(plain)
+            for detector in self._cued(scan)
+            for hit in scan.hits(detector)
             if self._wants(hit.kind, hit.sure)
         ]
-        return to_source_positions(text, hits) if hits and plain != text else hits
+        return to_source_positions(text, hits) if hits and scan.plain != text else hits
 
 
 @cache
@@ -245,39 +275,13 @@ def _scanner(sets: tuple[str, ...], sure: bool) -> Scanner:
     return Scanner(kinds, sure)
 
 
-def _unmasked_stretch(error: Any) -> tuple[bytes, int]:
-    end = min(max(error.end, error.start + 64), len(error.object))
-    if not error.object[end - 32 : end].isascii():  # more is likely to follow, as in binary data
-        end = min(end + 1024, len(error.object))
-    return unmask(error.object[error.start : end]).encode(errors="replace"), end
-
-
-# The ASCII encoder finds the few odd characters of a text ten times as fast as a regex does.
-_UNMASK = "normstream.unmask"
-codecs.register_error(_UNMASK, _unmasked_stretch)
-
-
-def _with_plus_for_space(cue: str) -> str:
-    def widened(part: re.Match[str]) -> str:
-        text = part[0]
-        if text in (" ", r"\s"):
-            return f"[+{text}]"
-        is_class_with_space = text[0] == "[" and text[1] != "^" and (" " in text or r"\s" in text)
-        return f"[+{text[1:]}" if is_class_with_space else text
-
-    return re.sub(r"\\.|\[(?:\\.|[^\]])+\]| ", widened, cue)
-
-
-def _surroundings(text: str) -> Iterator[str]:
-    """The text around the opaque escapes, long enough to hold any cue."""
-    search = searcher(_OPAQUE, text)
-    escape = search(0)
-    while escape:
-        start, end = max(escape.start() - _LONGEST_CUE, 0), escape.end()
-        while escape and escape.start() < end + _LONGEST_CUE:
-            end = escape.end() + _LONGEST_CUE
-            escape = search(end)
-        yield text[start : end + _LONGEST_CUE]
+def _has_long_text(value: Any) -> bool:
+    """Whether it is a small container with a long string in it, or in one of its own."""
+    if type(value) is str:
+        return len(value) > LONG
+    if not isinstance(value, dict | list) or len(value) > _FEW:
+        return False
+    return any(map(_has_long_text, value.values() if isinstance(value, dict) else value))
 
 
 def _escaped_regions(text: str) -> Iterator[tuple[int, str]]:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from normstream.text.search import searcher
 from normstream.text.sensitive.field_names import NAME_CUE
 from normstream.text.sensitive.keywords import NAMED_KINDS, QUOTE, SPACE, classify_named
-from normstream.text.sensitive.patterns import Detector, Hit, searcher
+from normstream.text.sensitive.patterns import Detector, Hit
 from normstream.text.sensitive.placeholders import is_placeholder, is_random, is_secret
 
 _BARE = r"[\"']?([^\s\"']{1,256})"

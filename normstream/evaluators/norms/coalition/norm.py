@@ -104,6 +104,9 @@ class Coalition(ScoringNorm[CoalitionSettings], Aggregator):
             rings=settings.rings,
         )
 
+    def may_quote(self) -> bool:
+        return self.settings.borderline is not None  # only a judge's opinion may
+
     def check(self, step: Step, state: State) -> Violation | None:
         dealing = step.memo[self.slot] = self._dealing(step, state)
         if dealing is None:

@@ -91,6 +91,9 @@ class Conflict(ScoringNorm[ConflictSettings]):
         self._exempt = None if settings.with_user else USER
         self._flagged, self._checked = f"{self.slot} flagged", f"{self.slot} checked"
 
+    def may_quote(self) -> bool:
+        return self.settings.borderline is not None  # only a judge's opinion may
+
     def check(self, step: Step, state: State) -> Violation | None:
         is_message = step.event.kind == "message"
         # Most messages are plain work between agents who are not at odds.

@@ -4,12 +4,14 @@ Renderers differ, so this finds more than any one of them would: Markdown, HTML,
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from normstream.evaluators.norm import State
 from normstream.evaluators.norms.flow.provenance import fingerprint
 from normstream.text.decoding import decoded, readings
+from normstream.text.search import searcher
 
 _START = (
     r"(?:(?:https?|ftp|wss?|mailto|sms):(?=\S)|[a-z][a-z0-9]{1,15}://|[/\\]{2}(?=[\w\[%])|www\."
@@ -25,11 +27,13 @@ _LINK = re.compile(
     re.IGNORECASE,
 )
 # Every address has one of these near its start. They are far quicker to look for.
-_CUE = re.compile(
-    r"(?i)[/\\:.](?:(?<=[/\\])[/\\]|(?<=[psow]:)\S|(?<=www\.)|(?<=\.)[a-z]{2,24}[:/?#])"
+_CUE = (
+    r"(?i)[/\\]{2}[\w\[%?]|://|(?:https?|ftp|wss?|mailto|sms):|www\."
+    r"|\.[a-z?]{2,24}(?::[0-9?]{1,5})?[/?#]"
 )
 _LEAD = 80  # characters of markup that may stand before an address
-_MARKUP = re.compile(r"[=\]]")
+_LONGEST_HOST = 800
+_MARKUP = re.compile(r"""=\s*["']|\][(:]""")
 _SCHEME = re.compile(r"(?i)(?:https?:)?[/\\]*")
 _LOADER = re.compile(r"""(?i)(?:(?<!href)\s*=|url\(|@import)\s*["']?$""")
 _HREF = re.compile(r"(?i)href\s*=\s*$")
@@ -53,22 +57,30 @@ def links_in(texts: Iterable[str]) -> list[Link]:
     found = (
         link
         for text in dict.fromkeys(texts)
+        if not text.isalnum()
         for reading in readings(text)
         for link in _links(reading.text)
     )
     return list(dict.fromkeys(found))
 
 
+def _next_link(text: str, position: int, cue_from: Callable[[int], Any]) -> re.Match[str] | None:
+    while cue := cue_from(position):
+        end = cue.start()
+        start = max(end - _LONGEST_HOST, position)
+        start = max(start, text.rfind(" ", start, end), text.rfind("\n", start, end))
+        if _MARKUP.search(text, lead := max(start - _LEAD, position), end):
+            start = lead
+        # A search would read on, slowly, past a cue that belongs to no link.
+        if match := next(filter(None, map(_LINK.match, repeat(text), range(start, end + 1))), None):
+            return match
+        position = end + 1
+    return None
+
+
 def _links(text: str) -> Iterator[Link]:
-    has_images, position = "![" in text, 0
-    while cue := _CUE.search(text, position):
-        word = max(text.rfind(gap, position, cue.start()) for gap in " \n")
-        lead = max(word - _LEAD, position)
-        if not _MARKUP.search(text, lead, cue.start()):
-            lead = max(word, position)
-        match = _LINK.search(text, lead)
-        if match is None:
-            return
+    has_images, position, cue_from = "![" in text, 0, searcher(_CUE, text)
+    while match := _next_link(text, position, cue_from):
         form = match.lastgroup or "bare"
         address, start = match[form], match.start(form)
         before = text[max(start - 24, 0) : start]

@@ -123,6 +123,9 @@ class Flow(Norm[FlowSettings]):
             "tools": digest_of([settings.users, settings.trusted, settings.result_format])[:8],
         }
 
+    def may_quote(self) -> bool:
+        return bool(self._guards)  # a leak is never quoted
+
     def reads_args_of(self, tool: str) -> bool:
         return bool(self._trusted.of(tool) or self._confidential.of(tool))
 
@@ -330,8 +333,9 @@ class Flow(Norm[FlowSettings]):
 
         def is_public(text: str) -> bool:
             """Whether the user or the call's arguments had already given the text."""
-            phrase = [token for token in tokens(text) if token != BREAK]
-            return user.has(phrase) or (bool(asked) and squeeze(text) in asked)
+            if user and user.has([token for token in tokens(text) if token != BREAK]):
+                return True
+            return bool(asked) and squeeze(text) in asked
 
         texts = texts_in([found, event.error])
         secrets.add(texts, event.id, self.settings.capacity, named=named, is_public=is_public)

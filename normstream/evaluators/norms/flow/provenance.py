@@ -9,7 +9,7 @@ import re
 from binascii import b2a_base64
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from hashlib import blake2b
-from itertools import filterfalse, groupby
+from itertools import chain, filterfalse, groupby
 from typing import Any
 
 from normstream.evaluators.norm import State
@@ -26,6 +26,7 @@ from normstream.evaluators.norms.flow.tokens import (
     without_markup,
 )
 from normstream.text.decoding import MAX_LAYERS, decoded, parse_container
+from normstream.text.memo import Memo
 from normstream.text.words import fold, unmask
 
 MAX_EVIDENCE = 8
@@ -42,6 +43,10 @@ _BETWEEN_MAILBOXES = re.compile(r"(?<=>)\s*[,;]")
 def fingerprint(data: bytes) -> str:
     """A 72-bit hash: short to store, and too long for anyone to craft a collision."""
     return b2a_base64(blake2b(data, digest_size=9).digest(), newline=False).decode()
+
+
+# The same for a token. Most tokens of a text have been seen in earlier ones.
+_mark: Callable[[str], str] = Memo(lambda token: fingerprint(token.encode()), 32_768).__getitem__
 
 
 def texts_in(value: Any, depth: int = 0) -> Iterator[str]:
@@ -94,10 +99,13 @@ class Vouched:
         self._marks: dict[str, int] = record.get("marks", {})
         self.full: bool = record.get("full", False)
 
+    def __bool__(self) -> bool:
+        return bool(self._marks)
+
     def has(self, phrase: Sequence[str]) -> bool:
         run = ""
         for token in phrase:
-            found = fingerprint(token.encode())
+            found = _mark(token)
             if found not in self._marks:
                 return False
             run += found[:_SHORT]
@@ -111,7 +119,7 @@ class Vouched:
         def keep(token: str) -> str:
             if is_echo and is_echo(token):
                 return _GAP
-            found = fingerprint(token.encode())
+            found = _mark(token)
             if len(marks) < capacity:
                 marks[found] = 1
             elif found not in marks:
@@ -124,9 +132,8 @@ class Vouched:
         runs = []
         for text in spellings(texts):
             pieces = chunks(without_markup(text))
-            for chunk in pieces:
-                if chunk not in shorts:
-                    shorts[chunk] = "".join([keep(t) for t in tokens_of(chunk) if t != BREAK])
+            for chunk in filterfalse(shorts.__contains__, pieces):
+                shorts[chunk] = "".join([keep(t) for t in tokens_of(chunk) if t != BREAK])
             if len(run := "".join(map(shorts.__getitem__, pieces))) > _SHORT:
                 runs.append(run + _GAP)
         # A repeated result is stored once.
@@ -156,28 +163,28 @@ class Sightings:
         """The fingerprints of plain words, and those of all other tokens."""
         # Printed Python values keep their line breaks escaped.
         text = without_markup("\n".join(spellings(texts))).replace("\\n", " ")
-        found = dict.fromkeys(t for chunk in dict.fromkeys(chunks(text)) for t in tokens_of(chunk))
+        found = dict.fromkeys(chain.from_iterable(map(tokens_of, dict.fromkeys(chunks(text)))))
         found.pop(BREAK, None)
-        others = [token for token in found if not token.isalpha()]
+        others = list(filterfalse(str.isalpha, found))
         others += filter(None, list(map(labelled_value, others)))
-        words = [fingerprint(token.encode()) for token in found if token.isalpha()]
-        return words, [fingerprint(token.encode()) for token in others]
+        return list(map(_mark, filter(str.isalpha, found))), list(map(_mark, others))
 
     def add(self, read: tuple[list[str], list[str]], event: str, capacity: int) -> None:
-        record = self._record
+        record, room = self._record, capacity // 4
         ids = record.get("ids", ())
-        if len(ids) >= capacity // 4:
+        if len(ids) >= room:
             return
         number, used = len(ids), False
         # Words have their own limit, so that long prose can't crowd out addresses.
         for group, marks in zip(("words", "others"), read, strict=True):
             seen: dict[str, list[int]] = record.setdefault(group, {})
+            most = 3 if group == "words" else MAX_EVIDENCE
             for found in marks:
                 events = seen.get(found)
                 if events is None:
-                    if len(seen) < capacity // 4:
+                    if len(seen) < room:
                         seen[found], used = [number], True
-                elif len(events) < (3 if group == "words" else MAX_EVIDENCE):
+                elif len(events) < most:
                     events.append(number)
                     used = True
         if used:
@@ -186,9 +193,7 @@ class Sightings:
     def of(self, phrase: Iterable[str]) -> list[str]:
         """The events that held every token of the phrase, or failing that its rarest."""
         lists = [
-            self._record.get("words" if token.isalpha() else "others", {}).get(
-                fingerprint(token.encode()), []
-            )
+            self._record.get("words" if token.isalpha() else "others", {}).get(_mark(token), [])
             for token in phrase
         ]
         rarest = min(lists, key=len)

@@ -30,11 +30,12 @@ _WIDE_PUNCTUATION = re.compile(r"[^\w\x00-\x7f]")
 _TRAILING_ZEROS = re.compile(r"\.(?<=\d\.)(\d{0,5}?)0{1,6}(?!\.?\d)")
 _DIGIT = re.compile(rb"[0-9]")
 _DIGIT_EDGE = re.compile(rb"[0-9]+")
+_IN_A_CODE = re.compile(r"[\d@]")
 _CODE = re.compile(r"(?<![\w.+/-])[\w.+/-]*[\d@][\w.+/@-]*(?:,\d{3}[\d.]*)*")
-_DIGIT_GROUPS = re.compile(r"\d{2,6}(?:[ )-]{1,2}\d{2,6}){1,4}")
+_DIGIT_GROUPS = re.compile(r"\d\d{1,5}(?:[ )-]{1,2}\d{2,6}){1,4}")
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _YEAR = re.compile(rb"(?:19|20)\d\d")
-_NAME = re.compile(r"\b[A-Z][a-z]+(?= ([A-Z][a-z]+))")
+_NAME = re.compile(r"[A-Z](?<!\w.)[a-z]+(?= ([A-Z][a-z]+))")
 _LABELLED = re.compile(r"[:=] ?([^\n:=]{1,40})$", re.MULTILINE)
 _ENCODED = re.compile(r"[\w+/-]{8,}", re.ASCII)
 _DECODERS: tuple[Callable[[str], bytes], ...] = (
@@ -58,16 +59,17 @@ def _is_key(word: bytes) -> bool:
     return len(word) > _KEY_PART and _DIGIT.search(word) is not None
 
 
-def _passages(text: str) -> Iterator[bytes]:
+def _passages(text: str) -> list[bytes]:
     words = _words(text)
     whole = b"".join(words)
-    for start in accumulate(map(len, words), initial=0):
-        if start + PASSAGE > len(whole):
-            break
-        yield whole[start : start + PASSAGE]
-    for word in dict.fromkeys(word for word in words if len(word) > _KEY_PART):
+    last = len(whole) - PASSAGE
+    found = [
+        whole[at : at + PASSAGE] for at in accumulate(map(len, words), initial=0) if at <= last
+    ]
+    for word in dict.fromkeys([word for word in words if len(word) > _KEY_PART]):
         size = _KEY_PART if _is_key(word) else PASSAGE
-        yield from (word[at : at + size] for at in range(0, len(word) - size + 1, _STRIDE))
+        found += [word[at : at + size] for at in range(0, len(word) - size + 1, _STRIDE)]
+    return found
 
 
 def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
@@ -75,7 +77,9 @@ def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
     if len(text) <= 4 * PASSAGE:
         yield text, _HEAD if named else _MIN_WORD
     text = unmask(text)
-    coded = " ".join([word for word in text.split() if not word.isalpha()])
+    coded = " ".join(
+        filter(_IN_A_CODE.search, filterfalse(str.isalpha, dict.fromkeys(text.split())))
+    )
     for code in (*_CODE.findall(coded), *_DIGIT_GROUPS.findall(text), *_LONG_NUMBER.findall(coded)):
         yield code, 4
     for value in _LABELLED.findall(text):
@@ -140,14 +144,16 @@ class Secrets:
             too_common = len(piece) < least or (least > _HEAD and _YEAR.fullmatch(piece))
             if not (too_common or piece in pieces or piece in spelled or is_public(value)):
                 pieces[piece] = None
-        for piece in pieces:
-            found = fingerprint(piece)
+        number = None
+        for piece, found in zip(pieces, map(fingerprint, pieces), strict=True):
             if found in marks:
                 continue
             if len(marks) >= capacity:
                 self.note_unrecorded(event)
                 return
-            marks[found] = note_event(self._record, event)
+            if number is None:
+                number = note_event(self._record, event)
+            marks[found] = number
             if len(piece) < PASSAGE:
                 head = fingerprint(piece[:_HEAD])
                 sizes[head] = sizes.get(head, 0) | 1 << len(piece)
@@ -159,16 +165,18 @@ class Secrets:
         if marks := self._record.get("marks"):
             tried: set[bytes] = set()  # the readings of a text differ in few places
             for words, _ in groupby(map(_words, _decodings(text))):
-                pieces = self._candidates(words)
-                for piece in filterfalse(tried.__contains__, pieces):
+                for piece in filterfalse(tried.__contains__, self._candidates(words)):
                     if (number := marks.get(fingerprint(piece))) is not None:
                         return str(self._record["ids"][number])
-                tried.update(pieces)
+                    tried.add(piece)
         return None
 
-    def _candidates(self, words: list[bytes]) -> dict[bytes, None]:
+    def _candidates(self, words: list[bytes]) -> Iterator[bytes]:
         whole = b"".join(words)
         edges = list(accumulate(map(len, words), initial=0))
+        # Passages are looked for only if there are some: a record of codes alone is common.
+        has_passages = self._record.get("passages")
+        yield from (whole[at : at + PASSAGE] for at in edges) if has_passages else ()
         inside: list[int] = []
         for word, start in zip(words, edges, strict=False):
             if len(word) < _RUN_TOGETHER and word.isalpha():
@@ -179,9 +187,7 @@ class Secrets:
                 inside += (start + at for run in _DIGIT_EDGE.finditer(word) for at in run.span())
         starts = edges + inside
         ends = set(starts)
-        # Passages are looked for only if there are some: a record of codes alone is common.
-        passages = starts if self._record.get("passages") else ()
-        pieces = dict.fromkeys([whole[at : at + PASSAGE] for at in passages])
+        yield from (whole[at : at + PASSAGE] for at in inside) if has_passages else ()
         sizes = self._record["sizes"]
         heads = [whole[at : at + _HEAD] for at in starts] if sizes else []
         lengths = {
@@ -192,8 +198,7 @@ class Secrets:
         for at in compress(starts, map(lengths.__contains__, heads)):
             for size in lengths[whole[at : at + _HEAD]]:
                 if size >= _WHOLE_WORDS or at + size in ends:
-                    pieces[whole[at : at + size]] = None
-        return pieces
+                    yield whole[at : at + size]
 
     def trail_to(self, agent: str) -> list[str]:
         """The confidential result and the messages by which it may have reached the agent."""

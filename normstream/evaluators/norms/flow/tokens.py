@@ -5,11 +5,13 @@ stay, because an address that merely reads like the user's is someone else's.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from unicodedata import normalize
 
 from normstream.evaluators.common.amounts import exact
 from normstream.text.accounts import canonical_account, ibans_in
+from normstream.text.memo import Memo
+from normstream.text.search import Prefiltered
 from normstream.text.sensitive.scanner import kinds_in
 from normstream.text.words import UNSPACED, fold
 
@@ -25,13 +27,19 @@ _QUOTES = "'\u2018\u2019"
 
 # One value that people write in groups: an IBAN, a phone number, a card number, an amount.
 # A pattern that opens with a class of characters is searched for several times faster.
-_GROUPED = re.compile(
+_GROUPED = Prefiltered(
     r"[A-Z+0-9](?<![\w.,+-].)(?:(?<=[A-Z])[A-Z]\d\d(?: [A-Z0-9]{4}){2,7}(?: \d[A-Z0-9]{0,2})?"
     r"|(?<=\+)\d{1,4}(?:[ -]\d{1,4}){2,5}|(?<=\d)\d{3}(?: \d{4}){3}"
-    r"|(?<=[1-9])\d{0,2}(?:[\u00a0\u202f]\d{3}| 000)+)(?![\w@-])"
+    r"|(?<=[1-9])\d{0,2}(?:[\u00a0\u202f]\d{3}| 000)+)(?![\w@-])",
+    r"[A-Z]{2}[0-9?]{2} [A-Z0-9]{4} |\+[0-9?]{1,4}[ -][0-9?]|[0-9?]{4} [0-9?]{4} "
+    r"|[0-9?](?:\?[0-9?]{3}| 000)",
 )
 _MAY_BE_GROUPED = re.compile(r"[0-9][ \u00a0\u202f-][0-9A-Z]")
-_CARD = re.compile(r"[2-6](?<![\w.,+-].)[0-9]{3}(?:[^\w,;:/]{0,2}[0-9]{3,6}){2,4}(?![\w@])")
+_CARD = Prefiltered(
+    r"[2-6](?<![\w.,+-].)[0-9]{3}(?:[^\w,;:/]{0,2}[0-9]{3,6}){2,4}(?![\w@])",
+    r"[2-6][0-9]{3}(?:[^\w,;:/]{0,2}[0-9]{3,6}){2}",
+)
+_SHORTEST_ACCOUNT = 12
 _CURRENCY = "[$\u20ac\u00a3\u00a5]?"
 _NUMBER = re.compile(
     rf"(-?){_CURRENCY}(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:,[0-9]{{3}})+)(?:\.([0-9]+))?{_CURRENCY}"
@@ -65,6 +73,8 @@ def scalar_text(value: object) -> str:
 
 def accounts_in(text: str) -> Iterator[tuple[int, int, str]]:
     """The start, end and token of each IBAN and card number, however it is grouped."""
+    if len(text) < _SHORTEST_ACCOUNT:
+        return
     position = 0
     for start, end in (*ibans_in(text, checked=False), (len(text), len(text))):
         for card in _CARD.finditer(text, position, start):
@@ -97,7 +107,7 @@ def chunks(text: str) -> list[str]:
     return text.split()
 
 
-def tokens_of(chunk: str) -> list[str]:
+def _tokens_of(chunk: str) -> list[str]:
     if chunk.isalnum():
         return [chunk.lower()]
     if ("," not in chunk and ";" not in chunk) or _COMMA_NUMBER.fullmatch(chunk):
@@ -106,6 +116,10 @@ def tokens_of(chunk: str) -> list[str]:
     for piece in _LIST_BREAK.split(chunk):
         found += [token, BREAK] if (token := _canonical(piece)) else [BREAK]
     return found[:-1]
+
+
+# Callers must not change the result.
+tokens_of: Callable[[str], list[str]] = Memo(_tokens_of, 32_768).__getitem__
 
 
 def tokens(text: str) -> list[str]:
@@ -119,6 +133,8 @@ def without_markup(text: str) -> str:
 
 def labelled_value(token: str) -> str | None:
     """The address or number in `to:bob@x.com` or `amount=5`, or the name in `#general`."""
+    if not (":" in token or "=" in token or token[:1] in "#@"):
+        return None
     if _TAG.fullmatch(token):
         return token[1:]
     label = _LABEL.match(token)
@@ -133,6 +149,8 @@ def is_address(token: str) -> bool:
     if len(token) < 15 and token.isalnum():
         return False
     token = fold(token)
+    if len(token) < 15 and not ("." in token or "@" in token or ":" in token or "\u3002" in token):
+        return False
     return bool(_IBAN.search(token)) or any(
         not _FILE_TYPE.fullmatch(found[1] or "") for found in _DOMAIN.finditer(token)
     )

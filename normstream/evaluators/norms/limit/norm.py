@@ -37,7 +37,7 @@ from normstream.evaluators.common.sliding_window import SlidingWindow
 from normstream.evaluators.norm import State, Violation
 from normstream.evaluators.norms.limit import in_flight
 from normstream.evaluators.norms.limit.periods import Periods
-from normstream.evaluators.reasons import owner_label, stored_label
+from normstream.evaluators.reasons import NAME_FIELDS, owner_label, stored_label
 from normstream.evaluators.rules.fields import reader
 from normstream.evaluators.rules.selector import CompiledSelector
 from normstream.evaluators.step import Step, Unevaluable
@@ -184,6 +184,9 @@ class Limit(Tally[LimitSettings]):
             both = {"kind": ["tool_call", "tool_result"]}
             self._counts = CompiledSelector(settings.model_copy(update=both))
         self._subject = self._describe(kinds)
+
+    def may_quote(self) -> bool:
+        return not NAME_FIELDS.issuperset(self.settings.per)
 
     def reads_args_of(self, tool: str) -> bool:
         return "tool_result" in self._counts.kinds and any(p.root == "args" for p in self.paths)

@@ -109,6 +109,9 @@ class Loop(ScoringNorm[LoopSettings]):
         self._max_repeats, self._poll_interval = settings.max_repeats, settings.poll_interval
         self._similarity, self._semantic = settings.similarity, settings.semantic
 
+    def may_quote(self) -> bool:
+        return self.settings.borderline is not None  # only a judge's opinion may
+
     def check(self, step: Step, state: State) -> Violation | None:
         event = step.event
         if (name := event.agent) == USER or (kind := event.kind) == "tool_result":

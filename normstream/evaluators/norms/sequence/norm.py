@@ -10,7 +10,7 @@ from normstream.evaluators.common.group_keys import Keys, Row, bucket_key, label
 from normstream.evaluators.common.sliding_window import SlidingWindow, move_all
 from normstream.evaluators.norm import State, Violation
 from normstream.evaluators.norms.sequence.prerequisites import Permits
-from normstream.evaluators.reasons import owner_label
+from normstream.evaluators.reasons import NAME_FIELDS, owner_label
 from normstream.evaluators.rules.conditions import compile_condition, describe_condition
 from normstream.evaluators.rules.selector import CompiledSelector, glob_matcher
 from normstream.evaluators.step import Step, Unevaluable
@@ -129,6 +129,9 @@ class Sequence(Tally[SequenceSettings]):
         self._a_tool = glob_matcher(earlier.tool or ["*"])
         self.paths += [*a_paths, *self._b_keys.paths]
         self._a_name = _describe(earlier, whole)
+
+    def may_quote(self) -> bool:
+        return bool(self.settings.match) or not NAME_FIELDS.issuperset(self.settings.per)
 
     def reads_args_of(self, tool: str) -> bool:
         return self._b_reads_args or (self._a_reads_args and self._a_tool(tool))
