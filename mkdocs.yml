@@ -42,10 +42,12 @@ plugins:
           options:
             extensions: [griffe_pydantic]  # shows the descriptions of a model's fields
             filters: ["!^_", "!^model_(config|post_init)$"]
+            line_length: 88
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

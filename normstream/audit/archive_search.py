@@ -29,6 +29,8 @@ Test = Callable[[Line], bool]
 
 
 class Hit(msgspec.Struct):
+    """An archived record that a search found, with its decisions."""
+
     time: str
     partition: int
     offset: int

@@ -43,6 +43,7 @@ class Verification(msgspec.Struct):
 def verify(
     location: Location, *, anchor: Location | None = None, accept_gaps: bool = False
 ) -> Verification:
+    """Checks that an archive is complete and unaltered. The result is true only if it is."""
     store = open_store(location)
     # Read the anchor, the listing, then the chain, so a running archiver causes no false fault.
     anchors = Anchors(anchor, store.url)

@@ -32,10 +32,7 @@ logger = logging.getLogger("normstream")
 
 
 class BaseGate:
-    """Embedded when given a policy. With `kafka`, workers decide, and with `url`, the service.
-
-    Safe across threads and tasks.
-    """
+    """What `Gate` and `AsyncGate` share: all that doesn't wait for a decision itself."""
 
     def __init__(
         self,
@@ -212,6 +209,12 @@ def _check_fields(**fields: Any) -> None:
 
 
 class Gate(BaseGate):
+    """Asks whether an agent's step may go ahead.
+
+    Given a `policy`, it decides in this process. With `kafka`, workers decide, and with `url`,
+    the decision service does. It is a context manager, and safe across threads and tasks.
+    """
+
     def check(self, event: Event) -> Decision:
         """The first decision, `pending` included. If none can be had, a block that says why."""
         event = self._events.complete(event, current.get())
@@ -254,7 +257,7 @@ class Gate(BaseGate):
 
 
 class AsyncGate(BaseGate):
-    """`Gate`, with methods to await."""
+    """`Gate` for asyncio. It has the same arguments and methods, and those below are awaited."""
 
     async def check(self, event: Event) -> Decision:
         event = self._events.complete(event, current.get())

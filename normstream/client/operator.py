@@ -120,6 +120,7 @@ class Operator:
         return self._vote(approval, True, note, by, grant=grant, lasts=seconds)
 
     def deny(self, approval: str, note: str = "", *, by: str | None = None) -> Verdict:
+        """Refuses a request. One denial is final, so the held event is blocked."""
         return self._vote(approval, False, note, by)
 
     def grants(self, conversation: str | None = None) -> list[Grant]:

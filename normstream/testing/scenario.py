@@ -63,11 +63,13 @@ class Scenario:
         return self.decisions[-1]
 
     def message(self, agent: str, content: Any, to: str | None = None, **fields: Any) -> Decision:
+        """Decides a message from `agent`. `fields` are further fields of the event."""
         return self._step(kind="message", agent=agent, content=content, to=to, **fields)
 
     def call(
         self, agent: str, tool: str, args: Mapping[str, Any] | None = None, **fields: Any
     ) -> Decision:
+        """Decides a tool call by `agent`. No tool runs."""
         return self._step(kind="tool_call", agent=agent, tool=tool, args=args, **fields)
 
     def result(
@@ -94,6 +96,7 @@ class Scenario:
         return self.latest(held)
 
     def deny(self, held: Decision, by: str = "approver") -> Decision:
+        """The decision after this person denies the request."""
         self.operator.deny(held.approval or "", by=by)
         return self.latest(held)
 

@@ -62,6 +62,8 @@ class TenantFinding(msgspec.Struct):
 
 
 class Backtest(msgspec.Struct):
+    """How a policy's verdicts on an archive's events compare with the recorded ones."""
+
     policy: str
     events: int = 0  # those compared: same, changed and unknown
     same: int = 0
