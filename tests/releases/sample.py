@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from normstream.streams.kafka.worker.checkpoint_store import CheckpointStore, LogPosition
+from tests.releases import shared_deployment
 from tests.support.archives import REFUNDS, Log
 
 _KINDS = ("loop", "conflict", "coalition", "deadlock", "delegation", "directives")
@@ -59,15 +60,19 @@ async def checkpoint(engine):
     return msgspec.msgpack.encode(table)
 
 
+def store(folder, policy, history):
+    history(log := Log(folder, policy))
+    log.host.close()
+    (folder / "checkpoint").write_bytes(asyncio.run(checkpoint(log.host._runner.engine)))
+    whole = log.path.read_bytes()
+    log.write(anchor=folder / "anchors")
+    log.path.write_bytes(whole)  # since the archiver prunes it
+
+
 def main(out):
     with tempfile.TemporaryDirectory() as name:
-        log = Log(folder := Path(name), POLICY)
-        live(log)
-        log.host.close()
-        (folder / "checkpoint").write_bytes(asyncio.run(checkpoint(log.host._runner.engine)))
-        whole = log.path.read_bytes()
-        log.write(anchor=folder / "anchors")
-        log.path.write_bytes(whole)  # since the archiver prunes it
+        store(folder := Path(name), POLICY, live)
+        store(folder / "shared", shared_deployment.POLICY, shared_deployment.live)
         shutil.make_archive(out.removesuffix(".zip"), "zip", folder)
 
 
