@@ -147,6 +147,25 @@ rules:
     approval: *ask
     description: it runs code that can't be read beforehand
 
+  # Codex shows no hook what the agent types into a program that is still running.
+  - name: interactive-programs
+    tool: shell.run
+    when:
+      context.program: {exists: true, eq: codex}
+      args.command:
+        shell:
+          input: ""
+          any:
+            - program: {matches: '^((ba|da|z|k|fi)?sh|i?python[\d.]*|node|irb|tmux|screen|script)$'}
+              any:
+                - text: {matches: '^\S+( -[ilsq]*| --(login|norc|noprofile))*$'}
+                - text: {matches: '^\S+ -i '}
+            - {program: {in: [ssh, sqlite3]}, operands: {length: 1}}
+            - {program: {in: [psql, mysql, mongosh]}, not: {text: {matches: ' (-\w*[cefVl]|--(command|execute|eval|file|version|list))\b'}}}
+    then: approve
+    approval: *ask
+    description: it opens a prompt, and what is typed there can't be checked
+
   - name: download-and-run
     tool: shell.run
     when:

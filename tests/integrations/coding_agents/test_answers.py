@@ -202,6 +202,20 @@ def test_the_starter_protects_the_hooks_files_wherever_they_are(hook, home, monk
     assert passes("guard/notes.md") == [True, True]
 
 
+def test_the_starter_holds_a_prompt_that_codex_could_type_into_unseen(hook, home):
+    home.policy.write_text((ROOT / "normstream/policy/starters/coding.yaml").read_text())
+    for command in ("bash", "cd src && /bin/zsh -il", "python3 -i app.py", "psql shop", "ssh web"):
+        assert "opens a prompt" in denial("codex", hook("codex", shell("codex", command))), command
+    for command in (
+        "bash test.sh",
+        "ssh web uptime",
+        "node -v",
+        "python - <<E\nprint(1)\nE",
+        "psql -c 'select 1'",
+    ):
+        assert hook("codex", shell("codex", command)) is None, command
+
+
 @pytest.mark.parametrize("glob", ["*.md,locked.txt", "locked.txt *.{c,h}"])
 def test_each_glob_of_a_search_is_a_read(glob, hook, home):
     sent = call("claude-code", "Grep", {"pattern": ".", "glob": glob}, cwd=home.project)
