@@ -1,6 +1,5 @@
 """The site builds, works in a browser with no outside host, and refuses a page that is left out."""
 
-import shutil
 import subprocess
 import sys
 
@@ -22,13 +21,17 @@ def build(folder, site):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("site"), free_port()
-    built = build(ROOT, folder)
-    assert built.returncode == 0, built.stderr
-    with Process(
-        sys.executable, "-m", "http.server", port, "-b", "127.0.0.1", cwd=folder
-    ) as server:
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    done = build(ROOT, folder)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(built):
+    port = free_port()
+    with Process(sys.executable, "-m", "http.server", port, "-b", "127.0.0.1", cwd=built) as server:
         server.wait_until(lambda: not port_is_free(port), "listening")
         yield f"http://127.0.0.1:{port}"
 
@@ -61,21 +64,20 @@ def test_a_link_to_a_file_outside_the_docs_shows_that_file(page):
     expect(page.locator("article.md-content__inner")).to_contain_text("def answer_tickets(")
 
 
-def test_the_reference_has_every_public_name(page):
-    headings = set()
-    for source in (ROOT / "docs/api").glob("*.md"):
-        page.goto(f"/api/{source.stem}/")
-        headings.update(page.locator("h2 .doc-object-name").all_inner_texts())
-    assert {*normstream.__all__, *audit.__all__, *testing.__all__} - headings == set()
+def test_the_reference_has_every_public_name(built):
+    html = "".join(each.read_text() for each in built.glob("api/*/index.html"))
+    modules = (normstream, audit, testing)
+    public = [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
+    assert [name for name in public if f'<h2 id="{name}"' not in html] == []
 
 
 def test_a_page_that_the_navigation_lacks_fails_the_build(tmp_path):
-    for each in ROOT.iterdir():
-        if each.name not in ("docs", "mkdocs.yml"):
-            (tmp_path / each.name).symlink_to(each)
-    shutil.copy(ROOT / "mkdocs.yml", tmp_path)
-    shutil.copytree(ROOT / "docs", tmp_path / "docs")
-    (tmp_path / "docs/stray.md").write_text("# Stray\n")
-    built = build(tmp_path, tmp_path / "out")
-    assert built.returncode != 0
-    assert 'not included in the "nav" configuration:\n  - stray.md' in built.stderr
+    settings = f"INHERIT: {ROOT / 'mkdocs.yml'}\nnav: [index.md]\nhooks: []\n"
+    (tmp_path / "mkdocs.yml").write_text(settings)
+    (tmp_path / "docs").mkdir()
+    for name in ("index", "stray"):
+        (tmp_path / f"docs/{name}.md").write_text(f"# {name}\n")
+    done = build(tmp_path, tmp_path / "site")
+    assert "Aborted with 1 warnings" in done.stdout + done.stderr
+    assert 'not included in the "nav" configuration:\n  - stray.md' in done.stderr
+    assert done.returncode != 0
