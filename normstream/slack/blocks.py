@@ -30,7 +30,7 @@ from normstream.slack.excerpt import ROOM, excerpt_of, one_line
 
 Json = dict[str, Any]
 _LISTED = 5  # reasons, and rules
-_WOULD_BLOCK = "If you approve it now, it will be blocked all the same."
+_WOULD_BLOCK = "If you approve it now, it is blocked for good."
 _GRANTS: dict[GrantScope, str] = {
     "call": "this exact call again",
     "tool": "this tool again, with any arguments,",

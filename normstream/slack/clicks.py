@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import parse_qs
 
@@ -14,6 +15,8 @@ from normstream.client.operator import Operator
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.slack.announcer import Announcer
 from normstream.slack.blocks import Choice, Notice
+
+_CHECK_SECONDS = 5.0
 
 logger = logging.getLogger("normstream")
 
@@ -78,8 +81,7 @@ class Clicks:
         try:
             if member not in self._operators:
                 raise NormstreamError("they are not among this bot's approvers")
-            is_unwarned = choice.approve and not choice.anyway
-            if is_unwarned and await self._announcer.obstacles.check(choice.approval):
+            if choice.approve and not choice.anyway and await self._would_block(choice.approval):
                 raise NormstreamError("it would have been blocked, so the request is still open")
             result = await asyncio.to_thread(_vote, self._operators[member], choice)
         except Unavailable as error:
@@ -90,6 +92,13 @@ class Clicks:
         said = choice.model_dump(exclude_none=True)
         logger.info("took a click", extra={"member": member, "result": result, **said})
         self._announcer.tell(click.message.model_dump(), Notice(member, result))
+
+    async def _would_block(self, approval: str) -> bool:
+        """While no worker replies, the vote must still reach the log."""
+        obstacles = self._announcer.obstacles
+        with suppress(TimeoutError):
+            await asyncio.wait_for(obstacles.check(approval), _CHECK_SECONDS)
+        return bool(obstacles.found.get(approval))
 
 
 def _vote(operator: Operator, choice: Choice) -> str:

@@ -19,7 +19,7 @@ class Obstacles:
         self.found: dict[str, list[str]] = {}
         self._operator, self._on_change = operator, on_change
 
-    async def check(self, approval: str) -> list[str]:
+    async def check(self, approval: str) -> None:
         """With no reply from a worker, the last one stands. The engine checks again in any case."""
         if (request := self.requests.get(approval)) is not None:
             with suppress(NormstreamError):
@@ -28,7 +28,6 @@ class Obstacles:
                 if reasons != self.found.get(approval, []):
                     self.found[approval] = reasons
                     self._on_change()
-        return self.found.get(approval, [])
 
     async def run(self, every: float) -> None:
         """No decision announces a halt or a refilled budget, so it has to ask."""

@@ -66,7 +66,7 @@ def test_a_halt_is_shown_before_an_approval_is_spent_on_it(bot):
     held, message = bot.hold("refund")
     unwarned = Posted(message)
     bot.operator.halt(held.conversation, by="di", note="fraud?")
-    bot.shows(message, "it will be blocked all the same.halted:")
+    bot.shows(message, "it is blocked for good.halted:")
     bot.slack.click(unwarned, "Approve", "U0ANN")
     bot.shows(message, "did not count: it would have been blocked")
     assert held.approval in [each.id for each in bot.operator.approvals()]
@@ -75,7 +75,7 @@ def test_a_halt_is_shown_before_an_approval_is_spent_on_it(bot):
 
     bot.operator.halt(held.conversation, by="di")
     bot.slack.click(message, "Approve", "U0ANN")
-    bot.shows(message, "blocked all the same")
+    bot.shows(message, "blocked for good")
     bot.slack.click(message, "Approve anyway", "U0ANN")
     bot.shows(message, "Approved by ann, but blocked")
 

@@ -54,13 +54,14 @@ def test_a_deleted_message_comes_back_at_the_next_change(bot):
     bot.process.wait_until(lambda: bot.slack.about(held.approval), "posting again", 30)
 
 
-def test_the_webhook_still_hears_of_a_request(tmp_path, monkeypatch):
-    with embedded_bot(tmp_path) as bot, receiving(monkeypatch) as receiver:
-        policy = tmp_path / "policy.yaml"
-        policy.write_text(POLICY.read_text() + "notify: {}\n")
-        with Gate(policy, **bot.where) as bot.gate:
-            held, _ = bot.hold("refund")
-            body = json.loads(receiver.posts.get(timeout=30)[1])
+def test_the_webhook_still_hears_of_a_request(bot, tmp_path, monkeypatch):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(POLICY.read_text() + "notify: {}\n")
+    with receiving(monkeypatch) as receiver, Gate(policy, **bot.where) as gate:
+        monkeypatch.setattr(bot, "gate", gate)
+        held, _ = bot.hold("refund")
+        body = json.loads(receiver.posts.get(timeout=30)[1])
+    bot.operator.publish(POLICY)
     assert body["normstream"]["approval"]["id"] == held.approval
 
 
