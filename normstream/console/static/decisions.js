@@ -13,9 +13,9 @@ const CHOICES = {
   ...VERDICTS,
   flagged: "Any finding",
   masked: "Masked",
-  observed: "Would have been stopped",
-  would_block: "Would have been blocked",
-  would_hold: "Would have been held",
+  observed: "Would stop",
+  would_block: "Would block",
+  would_hold: "Would hold",
 };
 const NAMES = { agent: "Agent", tool: "Tool", rule: "Rule", conversation: "Conversation", tenant: "Tenant" };
 const MOST_FINDINGS = 3;
