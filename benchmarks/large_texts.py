@@ -1,7 +1,7 @@
 """What the norms that read text cost on prose, code, logs and JSON, beside the last release.
 
-Each release runs in a process of its own, and the two take turns on the same texts. No text is
-timed twice, so a cache of whole texts gains nothing.
+For each policy, both releases start a new process, read about 1 MB to warm up, and then take turns
+on the same texts. No process sees a text twice. Each release runs its own starter policies.
 """
 
 import json
@@ -11,7 +11,6 @@ import sys
 import sysconfig
 import tempfile
 from contextlib import ExitStack
-from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -19,8 +18,9 @@ from benchmarks.deployment import RELEASE, release_environment
 from benchmarks.features import NORMS
 from tests.support.shared import ROOT, read_lines
 
-LARGE, SMALL = 100_000, 500
-WARM_UP, TIMED = 1, 3  # large texts of each kind
+SIZES = {"100 KB": (100_000, 1), "500 B": (500, 15)}  # characters, and turns in a batch
+BATCHES = 3  # of each kind of text; the first only warms up
+TEXTS = 3  # in a turn
 READERS = ("no norm", "flow", "pattern", "actions", "role", "directives")
 # For each starter: a call whose result is the text, and one that sends the text on.
 STARTERS = {
@@ -45,7 +45,9 @@ def sources():
         "prose": joined(contents("whowhen", "message")),
         "code": joined(module.read_text(encoding="utf-8") for module in modules),
         "logs": joined(contents("swestudy", "tool_result")),
-        "JSON": joined(contents("tau", "tool_result")),
+        "JSON": joined(
+            contents("tau", "tool_result") + read_lines("agentdojo.events.jsonl.gz")[:2000]
+        ),
     }
 
 
@@ -84,35 +86,33 @@ class Player:
         return float(self._process.stdout.readline())
 
 
-def compare(players, policy, events, batches):
-    """Microseconds for an event that carries a text, for each player."""
-    totals = [0.0 for _ in players]
-    for number, texts in enumerate(batches):
-        for index, player in enumerate(players):
-            seconds = player.seconds(policy, events, texts)
-            totals[index] += seconds if number >= WARM_UP else 0
-    count = 3 * sum(map(len, batches[WARM_UP:]))
-    return [total / count * 1e6 for total in totals]
+def compare(players, scenario, texts, size, turns):
+    """For each kind of text, each player's microseconds for an event that carries one."""
+    totals = {kind: [0.0] * len(players) for kind in texts}
+    for batch in range(BATCHES):
+        for kind, source in texts.items():
+            cut = pieces(source, size, BATCHES * turns * TEXTS)[batch::BATCHES]
+            for index, player in enumerate(players):
+                seconds = player.seconds(*scenario, cut)
+                totals[kind][index] += seconds * 1e6 / len(cut) / (BATCHES - 1) if batch else 0
+    return totals
 
 
 def measure(texts=None, names=None):
     texts, figures = texts or sources(), {}
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as folder:
         environments = {"PYTHONPATH": str(ROOT)}, release_environment(folder)
-        players = [Player(stack, environment) for environment in environments]
-        sizes = (("100 KB", LARGE, 1), ("500 B", SMALL, 10))
-        for (label, size, batch), (name, scenario) in product(sizes, scenarios().items()):
+        for name, scenario in scenarios().items():
             if names and name not in names:
                 continue
-            row, ratios = {}, []
-            for kind, source in texts.items():
-                cut = pieces(source, size, (WARM_UP + TIMED) * batch)
-                batches = [cut[at :: WARM_UP + TIMED] for at in range(WARM_UP + TIMED)]
-                now, before = compare(players, *scenario, batches)
-                row[kind] = f"{now:.0f} ({before:.0f})"
-                ratios.append(before / now)
-            row["times as fast"] = round(geometric_mean(ratios), 1)
-            figures.setdefault(f"CPU µs an event (and in {RELEASE}), {label}", {})[name] = row
+            with ExitStack() as stack:
+                players = [Player(stack, environment) for environment in environments]
+                for label, size in SIZES.items():
+                    times = compare(players, scenario, texts, *size)
+                    row = {kind: f"{now:.0f} ({then:.0f})" for kind, (now, then) in times.items()}
+                    ratio = geometric_mean(then / now for now, then in times.values())
+                    table = figures.setdefault(f"CPU µs an event (and in {RELEASE}), {label}", {})
+                    table[name] = row | {"times as fast": round(ratio, 2)}
     return figures
 
 

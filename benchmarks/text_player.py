@@ -24,21 +24,18 @@ def gate_for(written):
     return Gate(policy, log=None)
 
 
-def play(gate, events, text):
-    """One conversation. Each event has a text of its own, as real ones do."""
-    who, decisions = {"conversation": f"c{next(_numbers)}", "agent": "support"}, []
-    call = None
+def play(gate, events, texts):
+    """One conversation, which takes the texts that it needs from the list."""
+    who, call = {"conversation": f"c{next(_numbers)}", "agent": "support"}, None
     for kind, tool, args, argument in events:
-        own = f"{text}\n{next(_numbers)}"
         if kind == "tool_call":
-            args = args | {argument: own} if argument else args
+            args = args | {argument: texts.pop()} if argument else args
             event = call = Event(kind=kind, tool=tool, args=args, **who)
         elif kind == "tool_result":
-            event = Event(kind=kind, reply_to=call.id, content=own, **who)
+            event = Event(kind=kind, reply_to=call.id, content=texts.pop(), **who)
         else:
-            event = Event(kind=kind, to="billing", content=own, **who)
-        decisions.append(gate.check(event))
-    return decisions
+            event = Event(kind=kind, to="billing", content=texts.pop(), **who)
+        gate.check(event)
 
 
 def main():
@@ -46,8 +43,8 @@ def main():
         policy, events, texts = json.loads(line)
         gate = gate_for(json.dumps(policy))
         started = process_time()
-        for text in texts:
-            play(gate, events, text)
+        while texts:
+            play(gate, events, texts)
         print(process_time() - started, flush=True)
 
 

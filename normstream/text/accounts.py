@@ -45,6 +45,7 @@ _IBAN_LENGTHS = {
     for country in countries.split()
 }
 IBAN_COUNTRIES = tuple(_IBAN_LENGTHS)
+# The cue leaves out the starts that `iban_end` would refuse at once.
 _IBAN_STARTS = Prefiltered(
     _IBAN_START.pattern,
     rf"(?:^|[^A-Za-z0-9])(?:[A-Z]{{2}}|(?i:{'|'.join(IBAN_COUNTRIES)})[^A-Za-z0-9]?)[0-9]{{2}}",

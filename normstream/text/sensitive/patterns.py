@@ -19,7 +19,12 @@ from normstream.text.sensitive.placeholders import (
     is_secret,
     is_wordy,
 )
-from normstream.text.sensitive.vendors import TOKEN_CUE, TOKEN_FORMATS, TOKEN_STARTS
+from normstream.text.sensitive.vendors import (
+    INNER_TOKEN_CUE,
+    TOKEN_CUE,
+    TOKEN_FORMATS,
+    TOKEN_STARTS,
+)
 
 
 class Hit(NamedTuple):
@@ -41,6 +46,11 @@ START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\[;][0-9]m)|(?<=[\[;][0-9]{2}m))
 WORD_START = r"(?:^|[^A-Za-z0-9]|\\[nrt]|\[[0-9;]{1,8}m)"  # the same, for RE2
 _REST_OF_WORD = re.compile(r"(?a)[\w-]{0,512}")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*")
+
+
+def word_cue(cue: str) -> str:
+    """The cue at the start of a word only, which needs far fewer of the automaton's states."""
+    return rf"(?:{WORD_START}|\\[bf])(?:{cue})"
 
 
 def end_of(regex: re.Pattern[str], text: str, start: int) -> int:
@@ -134,9 +144,13 @@ SECRET_DETECTORS = (
         r"(?a)eyJ(?:(?<![\w-]...)|(?<=\\[nrt]...))[\w-]{8,}+(?:\.[\w-]++){1,4}",
         bool,
     ),
-    _token_detector(TOKEN_CUE, TOKEN_FORMATS, _in_a_vendors_format),
     _token_detector(
-        TOKEN_STARTS, rf"(?:{TOKEN_STARTS})[\w-]*", lambda text: False if _is_varied(text) else None
+        f"{word_cue(TOKEN_CUE)}|{INNER_TOKEN_CUE}", TOKEN_FORMATS, _in_a_vendors_format
+    ),
+    _token_detector(
+        word_cue(TOKEN_STARTS),
+        rf"(?:{TOKEN_STARTS})[\w-]*",
+        lambda text: False if _is_varied(text) else None,
     ),
     _detector(
         "credential",

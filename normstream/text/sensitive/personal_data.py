@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from normstream.text.accounts import IBAN_COUNTRIES, iban_end
-from normstream.text.search import searcher
-from normstream.text.sensitive.patterns import START, WORD_START, Detector, Hit, end_of
+from normstream.text.search import Prefiltered, searcher
+from normstream.text.sensitive.patterns import START, WORD_START, Detector, Hit, end_of, word_cue
 
 # Not a part of a longer number, such as a fraction or a UUID.
 _NUMBER_START = START + r"(?<![0-9]\.)(?<![0-9][0-9a-f]-)(?<![a-f][0-9]-)"
@@ -102,8 +102,10 @@ def _find_emails(text: str) -> Iterator[Hit]:
     return (Hit("email", *match.span()) for match in _EMAIL.finditer(text))
 
 
-_EMAIL = re.compile(
-    r"(?a)(?<![\w.%+-])[\w.%+-]{1,64}+@(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}\b(?!:[\w~/])"
+_EMAIL = Prefiltered(
+    r"(?a)(?<![\w.%+-])[\w.%+-]{1,64}+@(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}\b(?!:[\w~/])",
+    "@",
+    reach=640,
 )
 _GAP = r"(?:[ -]{1,3}|\.)"
 _CARD = (
@@ -149,7 +151,7 @@ PERSONAL_DETECTORS = (
         "ssn", f"{_SSN}|{_SPACED_SSN}", f"(?!000)(?:{_SSN}|{_ALONE.format(_SPACED_SSN)})"
     ),
     _number_detector("card", _CARD, _CARD, _card),
-    Detector(("iban",), _IBAN_CUE, _find_ibans),
+    Detector(("iban",), word_cue(_IBAN_CUE), _find_ibans),
     _number_detector(
         "phone",
         "|".join((*_PHONES, _SPACED_PHONE)),

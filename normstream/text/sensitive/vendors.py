@@ -141,9 +141,15 @@ TOKEN_FORMATS = _spelled_out("|".join(_FORMATS.values()))
 # that reads every text a state for each way in which they can overlap.
 _LEADING_REPEAT = re.compile(r"(?<=\|)(?:\[MNO\])?(?:<.>|\[[^\]]+\])\{[\d,]+\}")
 _LONG_REPEAT = re.compile(r"(<.>|\])\{(?:[2-9]\d|\d{3})(?:,\d*)?\}(?=\||$|=\{0)")
-TOKEN_CUE = _spelled_out(
-    _LONG_REPEAT.sub(r"\1{20}", _LEADING_REPEAT.sub("", "|".join(_FORMATS.values())))
-)
+
+
+def _cue(*, from_start: bool) -> str:
+    formats = (f"|{each}" for each in _FORMATS.values())
+    chosen = "".join(each for each in formats if bool(_LEADING_REPEAT.search(each)) != from_start)
+    return _spelled_out(_LONG_REPEAT.sub(r"\1{20}", _LEADING_REPEAT.sub("", chosen)[1:]))
+
+
+TOKEN_CUE, INNER_TOKEN_CUE = _cue(from_start=True), _cue(from_start=False)
 
 # Anything that begins like a well-known key is redacted, whatever its length.
 TOKEN_STARTS = "|".join(
