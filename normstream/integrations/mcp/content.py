@@ -39,7 +39,7 @@ def needs_check(message: Message) -> bool:
     """Whether a server's request, notification or response may hold something for a model."""
     if "method" in message and message["method"] in _NOT_FOR_MODELS:
         return False
-    said = (message.get(key) for key in ("params", "result", "error"))
+    said = (message[key] for key in ("params", "result", "error") if key in message)
     return any(each.keys() - {"_meta", "resultType"} if part(each) else each for each in said)
 
 
