@@ -84,9 +84,12 @@ class EventFactory:
         max_wait: float,
         waiter: WaitStrategy,
         maskable: bool = False,
+        id: str | None = None,
     ) -> Decision:
-        """Returns if the result may reach the agent."""
+        """Returns if the result may reach the agent. By default its id follows from the call's."""
         result = result_of(call, content, error, usage, maskable=maskable)
+        if id is not None:
+            result = replace_unchecked(result, id=id)
         try:
             return await self.requester.admit(result, max_wait, waiter, ran=True)
         except Undecided as undecided:

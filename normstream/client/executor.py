@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from secrets import token_hex
 from types import UnionType
 from typing import Any, Literal, Union, cast, get_args, get_origin, overload
 
@@ -224,6 +225,11 @@ class _PersistentCall(GuardedCall):
         try:
             await _until_decided(lambda: report(waiter, result, error, hold=hold, maskable=True))
         except Blocked as blocked:
+            # The agent can foresee the usual id, and take it to keep this result from the policy.
+            is_taken = [finding.rule for finding in blocked.decision.findings] == ["reused-id"]
+            if is_taken and self._result_id is None:
+                self._result_id = f"result-{token_hex(8)}"
+                return await self.report(waiter, result, error, hold=hold)
             self.withheld = str(blocked)
         self.is_reported = True
         return {}

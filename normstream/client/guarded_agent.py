@@ -111,6 +111,7 @@ class GuardedAgent:
             cost=progress.usage.get("cost"),
             violations=[finding for each in progress.decisions for finding in each.findings],
             outcome=progress.outcome,
+            tenant=incoming.tenant,
         )
         self.events.requester.host.post(record, encode_record(record))
         if self.on_run is not None:

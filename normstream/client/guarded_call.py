@@ -41,6 +41,7 @@ class GuardedCall:
     """
 
     _log = logger
+    _result_id: str | None = None  # in place of the one that follows from the call
 
     def __init__(
         self,
@@ -144,7 +145,7 @@ class GuardedCall:
             self._usage = {"duration": int((perf_counter() - self._started) * 1e6) / 1e6}
         max_wait = 0 if hold else self._max_wait
         decision = await self._events.report(
-            event, result, error, self._usage, max_wait, waiter, maskable
+            event, result, error, self._usage, max_wait, waiter, maskable, self._result_id
         )
         log_warnings(event, decision, self._log)
         self.result_decision = decision

@@ -22,6 +22,7 @@ from normstream.streams.telemetry.tracing import with_current_trace
 
 REPLY_TIMEOUT = 15.0  # seconds; longer than it takes another worker to take over
 _WATCH_INTERVAL = 30.0  # a long wait asks again, in case the reply was lost
+_CANCELLED = "cancelled"
 T = TypeVar("T")
 WaitStrategy = Callable[[Request, float], Awaitable[None]]
 logger = logging.getLogger("normstream")
@@ -136,7 +137,8 @@ class Requester:
         if must_claim and decision.allowed and event.kind == "tool_call" and not self.observing:
             # No digest is needed: submitting the call showed that it is the same one.
             decision = await self._claim(event, None, waiter)
-            if _is_outdated(decision):
+            # A claim whose reply was lost has been cancelled, and the call has not run.
+            if _is_outdated(decision) or _is_refused_as(_CANCELLED, decision):
                 return await self.admit(event, max_wait, waiter, ran=ran)
         if not decision.allowed:
             raise error_for(decision, ran=ran)
@@ -273,9 +275,13 @@ def log_warnings(event: Event, decision: Decision, log: logging.Logger = logger)
 
 
 def _is_outdated(decision: Decision) -> bool:
-    """Whether a claim failed because the policy changed. Only a refused claim has no `rule`."""
+    return _is_refused_as(POLICY_CHANGED, decision)
+
+
+def _is_refused_as(rule: str, decision: Decision) -> bool:
+    """Whether a claim failed for this cause. Only a refused claim has no `rule`."""
     found = decision.findings
-    return not decision.rule and not decision.repeat and [f.rule for f in found] == [POLICY_CHANGED]
+    return not decision.rule and not decision.repeat and [f.rule for f in found] == [rule]
 
 
 def _name(event: Event) -> str:

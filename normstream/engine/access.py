@@ -44,14 +44,20 @@ _NAMELESS = EXECUTOR_ONLY, "this result names no tool and no known call, so it m
 _ONLY_FOLLOWS = EXECUTOR_ONLY, "an executor follows up the calls of others, and makes none"
 
 
-def set_executor(state: State, change: SetExecutor) -> None:
+def set_executor(state: State, change: SetExecutor, control: int) -> None:
     for tool in change.tools:
         if change.release:
             state.executed.remove(tool)
         else:  # it is never loosened, or a lax executor could undo a strict one's demand
             earlier = state.executed.get(tool)
             is_strict = change.require_identity or bool(earlier and earlier.require_identity)
-            state.executed.put(tool, ExecutedTool(0.0, is_strict), state.now)
+            kept = ExecutedTool(0.0, is_strict, earlier.control if earlier else 0)
+            shared = (bound.norm for bound in state.tallies.values() if bound.norm.shared)
+            if earlier is None and any(norm.trusts_results_of(tool) for norm in shared):
+                # A call in any conversation may have been allowed on a caller's own report.
+                state.remember_policy()
+                kept.control = control
+            state.executed.put(tool, kept, state.now)
 
 
 def refusal_of_event(
@@ -64,7 +70,7 @@ def refusal_of_event(
     identity = event.identity
     call = None if event.reply_to is None else _call_of(state, event, conversation)
     tool = None if event.kind == "message" else call.tool if call else event.tool
-    if identity is not None and EXECUTOR in identity and _executes(identity, tool):
+    if identity is not None and EXECUTOR in identity and executes(identity, tool):
         is_follow_up = earlier is not None and earlier.tool == tool and entry.purpose == "check"
         if event.kind == "tool_call" and not is_follow_up:
             return _ONLY_FOLLOWS
@@ -84,8 +90,11 @@ def refusal_of_event(
     # Nothing else may carry the name either, since consumers and norms may go by that.
     if event.tool != tool and event.tool in state.executed.values:
         return _left_to_executor(event.tool or "")
-    if tool is None or (executed := state.executed.get(tool)) is None:
+    if tool is None:
         return None
+    if (executed := state.executed.get(tool)) is None:
+        is_unasked = event.kind == "tool_result" and (call is None or call.verdict != "allow")
+        return _as_stand_in(state, tool) if is_unasked else None
     if event.kind == "tool_result" or entry.purpose != "check":
         return _left_to_executor(tool)
     if executed.require_identity and identity is None:
@@ -98,7 +107,7 @@ def refusal_of_claim(
 ) -> Refusal | None:
     if call.tool is None or (executed := state.executed.get(call.tool)) is None:
         return None
-    if not _executes(identity, call.tool):
+    if not executes(identity, call.tool):
         return _left_to_executor(call.tool)
     # The call may have been allowed before the executor first started.
     if executed.require_identity and call.identity is None:
@@ -111,7 +120,7 @@ def may_follow_up(state: State, identity: Identity | None, key: str) -> bool:
     if identity is None:  # it has direct access to the log
         return True
     id_record = state.ids.get(key)
-    if id_record is not None and _executes(identity, id_record.tool):
+    if id_record is not None and executes(identity, id_record.tool):
         return True
     return is_own(state, identity, conversation_of(key), id_record)
 
@@ -121,7 +130,7 @@ def result_for_caller(
 ) -> tuple[LogEntry, Event]:
     """An executor's result gets the identity of the call, as it has the call's agent."""
     sender, call = event.identity, _call_of(state, event, conversation)
-    if sender is None or call is None or not _executes(sender, call.tool):
+    if sender is None or call is None or not executes(sender, call.tool):
         return entry, event
     identity = call.identity and call.identity | {REPORTED_BY: sender.get(SUBJECT)}
     return _sent_by(identity, entry, event)
@@ -131,7 +140,7 @@ def call_for_caller(
     entry: LogEntry, event: Event, earlier: IdempotencyRecord
 ) -> tuple[LogEntry, Event]:
     """A call that an executor presents again is decided as its first caller's."""
-    is_executors = event.identity is None or _executes(event.identity, earlier.tool)
+    is_executors = event.identity is None or executes(event.identity, earlier.tool)
     if not is_executors or event.identity == earlier.identity:
         return entry, event
     return _sent_by(earlier.identity, entry, event)
@@ -172,6 +181,19 @@ def note_reporter(state: State, conversation: str, tool: str) -> None:
     if tool not in tools and len(tools) <= _MAX_REPORTED:
         kept.self_reported = [*tools, tool]
         state.conversations.put(conversation, kept, state.now)
+
+
+def _as_stand_in(state: State, tool: str) -> Refusal | None:
+    """A policy that trusts `orders.*` must not take `orders.made_up` for an executor's tool."""
+    lookups = state.policy.lookups.values() if state.policy else ()
+    tallies = (bound.norm.trusts_results_of for bound in state.tallies.values())
+    for trusts in (*(lookup.covers for lookup in lookups), *tallies):
+        if trusts(tool) and (real := min(filter(trusts, state.executed.values), default=None)):
+            return EXECUTOR_ONLY, (
+                f"the policy would trust this result as it does those of {real}, which an "
+                "executor runs, so it must reply to an allowed call"
+            )
+    return None
 
 
 def _on_own_word(state: State, conversation: str) -> Refusal | None:
@@ -217,7 +239,7 @@ def _call_of(state: State, event: Event, conversation: str) -> IdempotencyRecord
     return call if call is not None and call.tool is not None else None
 
 
-def _executes(identity: Identity | None, tool: str | None) -> bool:
+def executes(identity: Identity | None, tool: str | None) -> bool:
     if identity is None or tool is None or type(globs := identity.get(EXECUTOR)) is not list:
         return False
     return _matcher(*map(str, globs))(tool)

@@ -45,6 +45,8 @@ def submit(state: State, queue: PendingQueue, entry: LogEntry, event: Event) -> 
         elif not idempotency.is_void(entry, event, earlier, digest):
             decision = idempotency.repeat(state, entry, event, key, earlier, digest)
             return _emit(state, entry, event, decision, durable=earlier.tool is not None)
+        else:
+            pending = idempotency.with_unused_approval(state, entry, event, earlier)
     ends_call = call is not None and idempotency.note_outcome(state, event, conversation)
     if policy is None:
         reason = "no policy has been published to this log"

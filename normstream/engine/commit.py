@@ -30,6 +30,8 @@ def step_of(state: State, policy: CompiledPolicy, event: Event, conversation: st
         step.memo[RECORDED_TIME] = min(max(event.time.timestamp(), 0.0), _LATEST)
     if policy.lists:
         step.lists = state.lists.loaded
+    if state.executed.values:
+        step.executed = state.executed.values
     if policy.lookups:
         step.lookup = partial(_look_up, state, policy, conversation)
     return step

@@ -33,7 +33,7 @@ def take_control(state: State, entry: LogEntry, control: Control) -> None:
     elif isinstance(change, Halt):
         halts.halt(state, change, control.by or "an operator")
     elif isinstance(change, SetExecutor):
-        access.set_executor(state, change)
+        access.set_executor(state, change, control.number)
     elif isinstance(change, Resume):
         halts.resume(state, change, control.by or "an operator")
     elif isinstance(change, SetLists):

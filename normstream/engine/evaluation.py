@@ -311,11 +311,13 @@ class Evaluation:
         state, id_record, pending = self.state, self.id_record, self.pending
         purpose = self.entry.purpose
         id_record.valid_until = state.now + self.policy.allow_lasts
-        id_record.lists_at = state.lists.changed_at
+        id_record.lists_at = state.changed_at
         if pending is not None and decision.approval is not None:
             # The caller may have left. It gets as long to come back as the approvers had.
             lasts = (clause.terms.expires for clause in self.found.needs_approval)
             id_record.valid_until = max(id_record.valid_until, state.now + min(lasts, default=0))
+            if pending.approved_until and pending.approval is None:  # a retry adds no time
+                id_record.valid_until = pending.approved_until
             id_record.owner = NOBODY
             if state.version > 1:
                 id_record.votes = pending.votes

@@ -175,7 +175,7 @@ def _claim(state: State, entry: LogEntry, request: Claim) -> Decision:
         state.ids.put(key, id_record, state.now)
         return state.refusal(event, conversation, POLICY_CHANGED, _OUTDATED)
     decision = id_record.decision(event, conversation, repeat=False)
-    id_record.outcome, id_record.owner, id_record.votes = "unknown", entry.caller or NOBODY, None
+    id_record.outcome, id_record.owner = "unknown", entry.caller or NOBODY
     state.ids.put(key, id_record, state.now)
     state.unclaimed.remove(key)
     return decision
@@ -197,6 +197,11 @@ def cancel(state: State, entry: LogEntry, request: Cancel) -> None:
             quotas.add_entries(state, id_record.holders, 1)
         void(state, key, id_record, entry.caller)
     elif covers(entry.caller, id_record.owner) and id_record.verdict == "allow":
+        if id_record.outcome == "unknown" and access.executes(request.identity, id_record.tool):
+            # The executor gave up only its claim. The agent still wants the call to run.
+            id_record.outcome, id_record.owner = None, NOBODY
+            state.ids.put(key, id_record, state.now)
+            return
         commit.refund(state, id_record, conversation, request.event)
         void(state, key, id_record, entry.caller)
 
@@ -204,7 +209,20 @@ def cancel(state: State, entry: LogEntry, request: Cancel) -> None:
 def void(state: State, key: str, id_record: IdempotencyRecord, caller: str | None) -> None:
     cancelled = id_record.blank(id_record.digest, caller)
     cancelled.verdict, cancelled.call_digest = "cancelled", id_record.call_digest
+    if id_record.votes:
+        cancelled.votes, cancelled.valid_until = id_record.votes, id_record.valid_until
     state.ids.put(key, cancelled, state.now)
+
+
+def with_unused_approval(
+    state: State, entry: LogEntry, event: Event, cancelled: IdempotencyRecord
+) -> PendingEvent | None:
+    """A call that was approved and then cancelled did not run, so nobody is asked again."""
+    if not cancelled.votes or state.now >= cancelled.valid_until or entry.purpose == "observe":
+        return None
+    pending = new_pending_event(entry, event)
+    pending.votes, pending.approved_until = cancelled.votes, cancelled.valid_until
+    return pending
 
 
 def note_outcome(state: State, result: Event, conversation: str) -> bool:
@@ -239,7 +257,7 @@ def _refusal_of_mask(
 
 
 def _policy_changed(state: State, id_record: IdempotencyRecord) -> bool:
-    if id_record.lists_at != state.lists.changed_at:
+    if id_record.lists_at != state.changed_at:
         return True
     return state.policy is not None and id_record.policy != state.policy.hash and state.version > 1
 

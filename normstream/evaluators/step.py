@@ -1,6 +1,6 @@
 """Step: one event, with its context, as rules and norms see it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -43,6 +43,7 @@ class Step:
         "answers",
         "call",
         "event",
+        "executed",
         "lists",
         "lookup",
         "memo",
@@ -62,6 +63,7 @@ class Step:
         self.memo: dict[str, Any] = {}  # work that `check` leaves for `commit`, or norms share
         self.answers: Mapping[str, tuple[Any, str | None]] = _NOTHING  # key: (value, error)
         self.lists: Mapping[str, NamedList] = _NOTHING  # the named lists that are loaded
+        self.executed: Collection[str] = _NOTHING  # the tools that only an executor reports
         self.lookup: Callable[[str, Step], Any] | None = None
         self._data: Any = _UNPARSED
 
@@ -74,7 +76,7 @@ class Step:
     def with_fields(self, fields: Mapping[str, Any]) -> "Step":
         """The same surroundings, with other values in the event."""
         step = Step(replace_unchecked(self.event, **fields), self.now, self.role, self.call)
-        step.lookup, step.lists = self.lookup, self.lists
+        step.lookup, step.lists, step.executed = self.lookup, self.lists, self.executed
         if RECORDED_TIME in self.memo:
             step.memo[RECORDED_TIME] = self.memo[RECORDED_TIME]
         return step

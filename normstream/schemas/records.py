@@ -111,6 +111,8 @@ class Run(Message):
     cost: float | None = None
     violations: list[Finding]
     outcome: Literal["passed", "blocked", "error"]
+    tenant: Name | None = _added(None, "The conversation's.")
+    identity: PlainObject | None = _added(None, IDENTITY)
 
 
 class Signed(Message):

@@ -8,7 +8,7 @@ import pytest
 
 from normstream import Blocked, Decisions, Event, Executor, Gate
 from normstream.client.requester import Requester, blocking, run_sync
-from normstream.schemas.records import Cancel, Claim, Probe, Upcoming, Watch
+from normstream.schemas.records import Cancel, Claim, Preview, Probe, Upcoming, Watch
 from normstream.schemas.wire import encode_record
 from normstream.streams.identity.holder import Holder
 from normstream.streams.identity.permissions import Permissions
@@ -128,6 +128,13 @@ def test_a_probe_tells_only_the_owner_whether_a_conversation_is_halted(caller, c
     harmless = Upcoming(kind="tool_result", agent="support", tool="spend")
     probe = Probe(conversation=conversation, upcoming=harmless)
     assert [caller(team)(probe).could_stop for team in ("ann", "eve")] == [False, True]
+
+
+def test_a_probe_gives_a_holder_nothing_that_is_for_operators(caller):
+    asks = {"details": True, "budgets": True, "grants": True, "lists": True}
+    status = caller("eve")(Probe(conversation="c", preview=Preview(approval="any", time=0), **asks))
+    assert status == caller("eve")(Probe(conversation="c"))
+    assert not (status.budgets or status.grants or status.histories or status.obstacles)
 
 
 async def test_a_tools_result_counts_only_from_its_executor(

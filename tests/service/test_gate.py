@@ -7,14 +7,26 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import pytest
 
-from normstream import AlreadyReleased, Blocked, Event, Gate, NormstreamError, Operator, Undecided
+from normstream import (
+    AlreadyReleased,
+    AsyncGate,
+    Blocked,
+    Event,
+    Executor,
+    Gate,
+    NormstreamError,
+    Operator,
+    Undecided,
+)
 from normstream.streams.http import request_reply
-from tests.service.serving import call, new_name, pay
+from tests.contract.test_consumers import running
+from tests.service.serving import POLICY, call, new_name, pay
 from tests.support.processes import free_port
-from tests.support.service import new_token
+from tests.support.service import Client, new_token, service_on_thread
 from tests.support.topics import eventually
 
 
@@ -46,7 +58,7 @@ def proxy(answer):
 
 def forward(post, path, body):
     name, _, query = path.removeprefix("/v1/").partition("?")
-    status, reply = post.request(name, body, **dict(each.split("=") for each in query.split("&")))
+    status, reply = post.request(name, body, **dict(parse_qsl(query)))
     return status, json.dumps(reply).encode()
 
 
@@ -63,6 +75,38 @@ def test_after_a_lost_reply_a_call_runs_once_and_is_charged_once(served, post):
         assert gate.admit(Event(**event))
     assert "/v1/cancel" in paths
     assert post("admit", event)["outcome"] == "unknown"
+
+
+def lose_the_first_claim(post):
+    lost = []
+
+    def answer(path, body):
+        reply = forward(post, path, body)
+        if b'"kind":"claim"' in body and not lost:
+            return lost.append(reply)
+        return reply
+
+    return answer
+
+
+def test_after_a_lost_claim_an_approved_call_runs_with_no_new_approval(served, post):
+    event = pay(900)
+    served.operator.approve(post("admit", event)["approval"])
+    with proxy(lose_the_first_claim(post)) as url, Gate(url=url, token="t") as gate:
+        assert gate.admit(Event(**event), wait=False).signoffs[0].by == "ann"
+    assert post("admit", event)["outcome"] == "unknown"
+
+
+async def test_after_a_lost_claim_an_executor_runs_the_call_once(tmp_path):
+    where, ran = {"log": tmp_path / "log.db"}, []
+    with service_on_thread(POLICY, where["log"]) as url:
+        post = Client(url, new_token(where, "runner", executes=["pay"]))
+        with proxy(lose_the_first_claim(post)) as lossy:
+            executor = Executor(url=lossy, token="t")
+            executor.tool("pay")(lambda amount: ran.append(amount))
+            async with running(executor), AsyncGate(url=url, token=new_token(where)) as gate:
+                await gate.result(await gate.check(Event(**pay())), timeout=20)
+    assert ran == [5]
 
 
 def test_a_lost_reply_does_not_take_a_call_from_the_attempt_that_runs_it(served, post):

@@ -53,13 +53,13 @@ describe("a network that fails", () => {
     await assertCharged(customer, 400);
   });
 
-  test("if the release of an approved call is lost, the call is held again", async (t) => {
+  test("if the release of an approved call is lost, nobody is asked again", async (t) => {
     const { url } = await proxy(t, nth(2, "tool_call", "lose reply"));
     const { refund, paid, customer } = newRefund(newGate({ url }));
     const approvals = new Set<unknown>();
     const onHeld = (held: Decision) => approvals.add(held.approval) && approve(held);
     await refund(600, { onHeld });
-    assert.deepEqual([paid, approvals.size], [[600], 2]);
+    assert.deepEqual([paid, approvals.size], [[600], 1]);
     await assertCharged(customer, 600);
   });
 

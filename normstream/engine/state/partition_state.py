@@ -61,10 +61,10 @@ class IdempotencyRecord(Stored):
     reservation: tuple[str, str | None] | None = None  # the ledger's question, and the tenant
     is_brief: bool = False  # kept for `brief_lifetime` instead of the horizon
     call_digest: str | None = None  # recognises a call with a context in another context
-    votes: list[dict[str, Any]] | None = None  # of an approved call, until it is released
+    votes: list[dict[str, Any]] | None = None  # of an approved call, until its result comes
     holders: list[str] | None = None  # whose quotas it counts against
     has_claimant: bool = False  # a claim was refused as outdated, so the call has not run
-    lists_at: int = 0  # `Lists.changed_at` when the call was allowed
+    lists_at: int = 0  # `State.changed_at` when the call was allowed
     mask: Mask | None = None
     team: str | None = None  # of its sender, if that was verified
     identity: dict[str, Any] | None = None  # the sender's, for a call that an executor may run
@@ -132,6 +132,7 @@ class ExecutedTool(Stored):
     """A tool that only an executor runs."""
 
     require_identity: bool
+    control: int = 0  # the number of the record that registered it, if that withdrew permits
 
 
 class Bucket(Stored):
@@ -249,6 +250,7 @@ class PendingEvent(Stored):
     had_dry_run: bool = False  # the ledger was consulted before people were asked
     may_have_run: bool = False  # under its earlier allow, so it is charged even if blocked
     cannot_mask: list[str] | None = None  # the callers and watchers that can't apply a mask
+    approved_until: float = 0.0  # if its votes are from an attempt that was cancelled
 
 
 class State:
@@ -311,6 +313,13 @@ class State:
     @property
     def stores(self) -> Iterable[Store[Any]]:
         return self._stores.values()
+
+    @property
+    def changed_at(self) -> int:
+        """The last control record, other than a policy, that outdated the allows before it."""
+        if not self.executed.values:
+            return self.lists.changed_at
+        return max(self.lists.changed_at, *(each.control for each in self.executed.values.values()))
 
     def count(self) -> int:
         """The entries that `max_entries` bounds. Other stores grow in proportion to these."""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 from weakref import WeakSet, finalize
 
 from normstream.schemas.decision import Purpose
@@ -16,9 +16,6 @@ from normstream.streams.host import Request
 from normstream.streams.http.address import ServiceAddress
 from normstream.streams.http.asked import Asked
 from normstream.streams.loop_thread import LoopThread
-
-if TYPE_CHECKING:
-    pass
 
 _CLOSE_SECONDS = 10.0
 _open_hosts: WeakSet["HttpHost"] = WeakSet()

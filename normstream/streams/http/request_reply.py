@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from normstream.schemas.decision import FORBIDDEN, INVALID, Decision, refusal
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event
-from normstream.schemas.records import AboutEvent, Cancel, Claim, Record, Response, Status, Watch
+from normstream.schemas.records import AboutEvent, Cancel, Record, Response, Status, Watch
 from normstream.schemas.wire import cancel_of, encode_record
 from normstream.streams.http.asked import Asked
 from normstream.streams.http.transport import Refusal, Transport, Unreachable
@@ -108,8 +108,6 @@ class RequestReplyClient:
         is_unknown = isinstance(response, Decision) and response.outcome == "unknown"
         if is_unknown and len(asked.attempts) > 1 and (cancel := cancel_of(record)):
             await self._retrying(lambda: self._cancel(asked, cancel))
-            if isinstance(record, Claim):
-                raise Unavailable("the reply to this call's claim was lost")
             return await self._response(asked)
         return response
 

@@ -53,7 +53,9 @@ class Holder:
             raise Forbidden(str(UnverifiedIdentity()))
         if isinstance(record, Event):
             return cast(R, replace_unchecked(record, **self._fields_of(record, purpose)))
-        if isinstance(record, AboutEvent):
+        if isinstance(record, AboutEvent | Run):
+            if isinstance(record, Run):
+                self._require_agent(record.agent)
             tenant = self._tenant(record.tenant)
             return cast(R, _copy(record, {"identity": self.identity, "tenant": tenant}))
         if isinstance(record, Probe):
@@ -64,9 +66,6 @@ class Holder:
             # Whatever else a probe can ask is for operators.
             asked = {"conversation": record.conversation, "tool_names": record.tool_names}
             return cast(R, _copy(Probe(upcoming=upcoming, **asked), {"identity": self.identity}))
-        if isinstance(record, Run):
-            self._require_agent(record.agent)
-            return record
         raise Forbidden(f"no token may send a record of the kind '{record.kind}'")
 
     def require_executor(self, tool: str | None) -> None:

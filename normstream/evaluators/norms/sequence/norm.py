@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 from normstream.evaluators.common.group_keys import Keys, Row, bucket_key, label, owner_paths
 from normstream.evaluators.common.sliding_window import SlidingWindow, move_all
 from normstream.evaluators.norm import State, Violation
-from normstream.evaluators.norms.sequence.prerequisites import Permits
+from normstream.evaluators.norms.sequence.prerequisites import Permits, is_withdrawn
 from normstream.evaluators.reasons import NAME_FIELDS, owner_label
 from normstream.evaluators.rules.conditions import compile_condition, describe_condition
 from normstream.evaluators.rules.selector import CompiledSelector, glob_matcher
@@ -160,7 +160,7 @@ class Sequence(Tally[SequenceSettings]):
         if "needs" not in demand:
             return None
         if self._requires:
-            permitted = self._permits.suffice(demand["needs"], now, bucket)
+            permitted = self._permits.suffice(demand, now, bucket)
             return None if permitted else self._not_permitted(demand, bucket)
         if running := _running(now, bucket):
             reason = f"{demand['what']} must wait for the result of {self._a_name}"
@@ -176,10 +176,10 @@ class Sequence(Tally[SequenceSettings]):
 
     def charge(self, demand: Demand, event: str, now: float, bucket: State) -> None:
         if self._requires and "needs" in demand:
-            self._permits.take(demand["needs"], event, now, bucket)
+            self._permits.take(demand, event, now, bucket)
         match demand.get("does"):
             case "grant":
-                self._permits.grant(event, demand["call"], now, bucket)
+                self._permits.grant(demand, event, now, bucket)
             case "void":
                 self._permits.void(event, bucket)
             case "mark":
@@ -217,9 +217,11 @@ class Sequence(Tally[SequenceSettings]):
             raise Unevaluable(f"{self._b_keys.listed} is empty")
         what = label([step.tool or "this message"])
         shown = 1 if self.settings.separate_from else 0
-        terms = {"what": what, "by": step.event.agent} if shown else {"what": what}
+        terms: Demand = {"what": what, "by": step.event.agent} if shown else {"what": what}
         counts = Counter(rows) if len(rows) > 1 else dict.fromkeys(rows, 1)  # Counter is slow
         paths = self._b_keys.paths[shown:]
+        if self.shared and (executed := sorted(filter(self.trusts_results_of, step.executed))):
+            terms["executed"] = executed
         demands: list[Demand] = [
             {
                 "key": bucket_key(row),
@@ -276,6 +278,10 @@ class Sequence(Tally[SequenceSettings]):
             keys = map(bucket_key, self._a_keys.rows(step))
         call = bucket_key((step.event.conversation, (step.call or step.event).id))
         terms: Demand = {"does": does, "call": call} | ({"spent": True} if spent else {})
+        # Within one conversation, the engine itself remembers whose word it took.
+        is_result = does == "grant" and self.shared and step.event.kind == "tool_result"
+        if is_result and step.tool not in step.executed:
+            terms["self_reported"] = step.tool
         return [{"key": key, **terms} for key in dict.fromkeys(keys)]
 
     def _not_permitted(self, demand: Demand, bucket: State) -> Violation:
@@ -284,9 +290,11 @@ class Sequence(Tally[SequenceSettings]):
         if "refused" in bucket:
             return Violation(f"{reason}; the latest result does not qualify", [bucket["refused"]])
         if bucket.get("taken") and not bucket["permits"]:
-            _, user, (_, permit) = bucket["taken"][-1]
+            _, user, (_, permit, *_) = bucket["taken"][-1]
             return Violation(f"{reason}; the last success was already used", [permit, user])
-        return Violation(reason, [event for _, event in bucket.get("permits", ())[-1:]])
+        if (latest := bucket.get("permits", ())[-1:]) and is_withdrawn(latest[0], demand):
+            reason += "; the latest result came from a caller, and only its executor's count"
+        return Violation(reason, [permit[1] for permit in latest])
 
     def _within(self) -> str:
         window = self.settings.window
