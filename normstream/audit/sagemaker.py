@@ -32,6 +32,8 @@ LOG_GROUP = "/aws/sagemaker/ProcessingJobs"
 ENDED = ("Completed", "Failed", "Stopped")
 # An audit needs no broker client and no command line.
 NEEDS = (
+    "ada-url",
+    "ahocorasick-rs",
     "boto3",
     "cachetools",
     "cryptography",
@@ -39,8 +41,14 @@ NEEDS = (
     "isal",
     "jsonschema-rs",
     "msgspec",
+    "publicsuffixlist",
     "pydantic",
     "pyyaml",
+    "sqlglot",
+    "tree-sitter",
+    "tree-sitter-bash",
+    "typing-extensions",
+    "tzdata",
 )
 # What local models need, and the versions to use if the submitter has none installed.
 MODEL_NEEDS = {"sentence-transformers": "6.3.0", "torch": "2.13.0", "transformers": "5.17.0"}
