@@ -4,7 +4,8 @@ ARG EXTRAS=""
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/normstream \
-    && /opt/normstream/bin/pip install --no-cache-dir -c constraints.txt ".${EXTRAS:+[$EXTRAS]}"
+    && /opt/normstream/bin/pip install --no-cache-dir -c constraints.txt \
+        ".[sign-in,slack${EXTRAS:+,$EXTRAS}]"
 
 FROM python:3.11-slim
 RUN useradd --create-home --uid 10001 normstream

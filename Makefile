@@ -1,5 +1,5 @@
 PYTHON ?= python3
-EXTRAS := dev,anthropic,openai,otel,semantic,autogen,claude-agent,langchain,openai-agents
+EXTRAS := dev,anthropic,openai,mcp,otel,semantic,sign-in,slack,autogen,claude-agent,langchain,openai-agents
 BIN := .venv/bin
 # The public corpora lie beside the checkout and are not part of it.
 AND_AT_HAND := $(if $(wildcard ../shared),,and not shared)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from normstream.cli.extras import needing_extra
 from normstream.cli.options.common import service_options, setting, target_options
 from normstream.schemas.errors import NormstreamError
 from normstream.streams.identity.jwt_settings import require_secure
@@ -44,7 +45,9 @@ def command(
     It reads SLACK_BOT_TOKEN, SLACK_SIGNING_SECRET and NORMSTREAM_SLACK_KEY.
     """
     from normstream.console.server import address_of
-    from normstream.slack.server import SlackSettings, serve
+
+    with needing_extra("slack", "the bot"):
+        from normstream.slack.server import SlackSettings, serve
 
     if os.environ.get(KEY_VARIABLE):
         raise NormstreamError(f"the bot faces the internet, so start it without {KEY_VARIABLE}")
