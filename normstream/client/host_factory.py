@@ -3,12 +3,13 @@
 import os
 import shlex
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 from normstream.engine.pending.queue import NOTIFY
 from normstream.schemas.errors import NormstreamError
 from normstream.streams.embedded.host import EmbeddedHost
-from normstream.streams.embedded.log_path import default_log
+from normstream.streams.embedded.log_path import default_log, refuse_if_renamed
 from normstream.streams.embedded.publications import PolicyFile
 from normstream.streams.host import Host
 from normstream.streams.http.address import URL_VARIABLE, ServiceAddress, TokenSource
@@ -70,6 +71,8 @@ def open_host(
                 "log=None to keep budgets and approvals in memory alone"
             )
         named = default_log(policy)
+    if compiled.tallies and named is not None and isinstance(policy, str | os.PathLike):
+        refuse_if_renamed(Path(policy), Path(named))
     return EmbeddedHost(
         compiled, named, file=file, handlers=outward_handlers(), reset_budgets=reset_budgets
     )

@@ -63,6 +63,21 @@ def default_log(policy_file: str | os.PathLike[str]) -> Path:
     return folder / name
 
 
+def refuse_if_renamed(policy_file: Path, log: Path) -> None:
+    """Raises if a default log would be new, beside the log of a policy file that is gone."""
+    if log.exists() or log.stem != policy_file.name or LOG_FOLDER not in log.parts:
+        return
+    for other in sorted(log.parent.glob("*.db")):
+        name = Path(other.stem)
+        is_default = name.suffix in (".yaml", ".yml", ".json")
+        if is_default and other != log and not policy_file.with_name(name.name).exists():
+            raise NormstreamError(
+                f"{log} would start with no charges, ids or halts, and beside it is the log of "
+                f"{name}, which is gone. If you renamed that policy, pass log={str(other)!r}, or "
+                "rename the log while nothing has it open. If not, move that log away"
+            )
+
+
 def logs_of(folder: Path) -> list[Path]:
     """The default logs of the policies in a folder, or in its releases. It changes nothing."""
     here, release = folder / LOG_FOLDER, _release_of(folder.absolute())
