@@ -14,7 +14,7 @@ _VALUE_KEY = re.compile(r"(?i).{0,24}values?|val|v")
 COLUMN_KEY = r"(?:col(?:umn)?|field|header|key)s?(?:_?names)?|description|schema"
 _COLUMN_KEY = re.compile(COLUMN_KEY, re.IGNORECASE)
 # Most objects have the same few keys.
-_is_value_key = Memo(lambda key: _VALUE_KEY.fullmatch(str(key)) is not None, 4096).__getitem__
+_IS_VALUE_KEY: Memo[Any, bool] = Memo(lambda key: bool(_VALUE_KEY.fullmatch(str(key))), 4096)
 _NAME = re.compile(r"[^\W\d][\w .-]{0,63}")
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]{0,63}")
 # After these options, curl and its like take `user:password`.
@@ -50,7 +50,7 @@ def named_values(value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
 
 def _in_object(fields: dict[str, Any]) -> Iterator[Pair]:
     # A few of each at most, or an object with many such keys would take quadratic time.
-    values = list(filter(_is_value_key, fields))[:4]
+    values = list(filter(_IS_VALUE_KEY.__getitem__, fields))[:4]
     if values:
         names = [v for k, v in fields.items() if _NAME_KEY.fullmatch(str(k)) and isinstance(v, str)]
         yield from (Pair(name, fields[key], (key,)) for name in names[:4] for key in values)

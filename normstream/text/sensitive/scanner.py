@@ -233,12 +233,16 @@ class Scanner:
         return "".join([*parts, text[position:]]) if parts else text
 
     def _matches(self, text: str) -> list[Match]:
+        scan = scan_of(text)
         found = [
             Match(start, end, kind, text[start:end])
-            for kind, start, end, _ in self._hits_in(text, scan_of(text))
+            for kind, start, end, _ in self._hits_in(text, scan)
         ]
+        # A part of the text can have only the cues that the whole has.
+        cued = [cues for cues in self._cue_sets if scan.cued(cues)]
         for offset, stretch in _escaped_regions(text):
-            for reading in readings(stretch)[1:] if self._cued(Scan(stretch)) else ():
+            part = scan if len(stretch) == len(text) else Scan(stretch)
+            for reading in readings(stretch)[1:] if any(map(part.cued, cued)) else ():
                 for hit in self._hits_in(reading.text, Scan(reading.text)):
                     start, end = reading.span(hit.start, hit.end)
                     secret = reading.text[hit.start : hit.end]

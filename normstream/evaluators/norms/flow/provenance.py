@@ -46,7 +46,7 @@ def fingerprint(data: bytes) -> str:
 
 
 # The same for a token. Most tokens of a text have been seen in earlier ones.
-_mark: Callable[[str], str] = Memo(lambda token: fingerprint(token.encode()), 32_768).__getitem__
+_mark = Memo[str, str](lambda token: fingerprint(token.encode()), 32_768).__getitem__
 
 
 def texts_in(value: Any, depth: int = 0) -> Iterator[str]:
