@@ -6,11 +6,15 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from tests.docs.pages import BLOCKS, TUTORIAL
 from tests.docs.spelling import check_spelling
 from tests.docs.terminal import Terminal
 from tests.support.processes import Process
 from tests.support.shared import ROOT
+
+pytestmark = pytest.mark.programs  # it starts LangChain four times
 
 
 def test_the_tutorial_works_as_written(tmp_path):
@@ -23,7 +27,7 @@ def test_the_tutorial_works_as_written(tmp_path):
         for block in (each for each in BLOCKS if each.page == TUTORIAL):
             if block.language != "sh":  # a file to save, which its first line names
                 (terminal.folder / block.text.split()[1]).write_text(block.text)
-            elif "# waits for an answer" in block.text:
+            elif "is waiting for approval" in block.output:  # it gets a terminal of its own
                 waiting = Process("bash", "-c", block.text, env=terminal.env, cwd=terminal.folder)
                 stack.enter_context(waiting).wait_for("is waiting for approval")
                 block.check_output(waiting.output)
