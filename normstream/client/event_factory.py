@@ -62,10 +62,11 @@ class EventFactory:
         """Adds the context and tenant of the gate and the scope to an event that a caller made."""
         if not isinstance(event, Event):
             raise TypeError(f"expected an Event, not {type(event).__name__}; use Event(**fields)")
-        if event.args and b"null" in encode(event.args):
+        if (args := event.args) and b"null" in encode(args):
             # A NaN added after validation is logged as null, but would pass every comparison.
-            event = replace_unchecked(event, args=to_plain(event.args))
-        event = with_price(event)
+            event = replace_unchecked(event, args=to_plain(args))
+        if event.usage:
+            event = with_price(event)
         if not (self._context or self._tenant or scope.context or scope.tenant):
             return event
         is_other_tenant = bool(event.tenant) and scope.tenant not in (None, event.tenant)

@@ -24,9 +24,10 @@ _FULL = (
 
 def submit(state: State, queue: PendingQueue, entry: LogEntry, event: Event) -> None:
     policy, is_verified = state.policy, event.identity is not None
-    call = event.reply_to if event.kind == "tool_result" else None
+    kind, tenant = event.kind, event.tenant  # read once, since a model's fields are slow to read
+    call = event.reply_to if kind == "tool_result" else None
     conversation = tenants.conversation_key(
-        state, entry.replay, event.conversation, event.tenant, None if is_verified else call
+        state, entry.replay, event.conversation, tenant, None if is_verified else call
     )
     key = f"{conversation}{SEP}{event.id}"
     digest = content_digest(event, entry.data)
@@ -57,16 +58,16 @@ def submit(state: State, queue: PendingQueue, entry: LogEntry, event: Event) -> 
     else:
         id_record = IdempotencyRecord(0.0, digest, entry.caller)
         if state.count() >= state.quotas_from:
-            id_record.holders = quotas.holders_of(conversation, event.tenant, event.agent)
+            id_record.holders = quotas.holders_of(conversation, tenant, event.agent)
             # The result of an allowed call is always admitted.
             if not ends_call and (full := quotas.state_full_for(state, id_record.holders)):
                 return _refuse_as_full(state, entry, event, conversation, full)
             quotas.add_entries(state, id_record.holders, 1)
-    if event.tenant is not None or state.tenancies.values or state.tenancies.spilled:
-        tenants.note_use(state, entry.replay, event.conversation, event.tenant)
+    if tenant is not None or state.tenancies.values or state.tenancies.spilled:
+        tenants.note_use(state, entry.replay, event.conversation, tenant)
     if event.identity is not None or state.owners.values or state.owners.spilled:
         access.note_sender(state, entry, event, conversation, id_record)
-    if event.kind == "tool_call":
+    if kind == "tool_call":
         id_record.agent, id_record.tool = event.agent, event.tool
         if event.context and state.version > 1:
             id_record.call_digest = call_digest(event)
@@ -81,7 +82,7 @@ def submit(state: State, queue: PendingQueue, entry: LogEntry, event: Event) -> 
         state, queue, policy, entry, event, conversation, key, id_record, pending
     )
     evaluation.decide()
-    if event.kind == "tool_result" and policy.trusts_results_of(evaluation.step.tool or ""):
+    if kind == "tool_result" and policy.trusts_results_of(evaluation.step.tool or ""):
         access.note_reporter(state, conversation, evaluation.step.tool or "")
     if id_record.verdict == "asking":
         state.ids.put(key, id_record, state.now)

@@ -24,9 +24,9 @@ def step_of(state: State, policy: CompiledPolicy, event: Event, conversation: st
         made = state.ids.get(f"{conversation}{SEP}{event.reply_to}")
         if made is not None and made.tool is not None:
             call = Call(event.reply_to, made.tool, made.args)
-    step = Step(event, state.now, policy.roles.get(event.agent), call)
+    step = Step(event, state.now, policy.roles.get(event.agent) if policy.roles else None, call)
     # A live event's own time is only its sender's word. Only a replay's key has a prefix.
-    if event.time is not None and not conversation.startswith(SEP):
+    if conversation[0] != SEP and event.time is not None:
         step.memo[RECORDED_TIME] = min(max(event.time.timestamp(), 0.0), _LATEST)
     if policy.lists:
         step.lists = state.lists.loaded

@@ -108,6 +108,7 @@ class Evaluation:
     def decide(self, refusal: Finding | None = None) -> None:
         """With a refusal, such as a person's denial, the event is blocked whatever is found."""
         state, policy, event, found = self.state, self.policy, self.event, self.found
+        kind = self.step.kind
 
         # 1. Look for a halt.
         if state.halts.values and refusal is None:
@@ -122,7 +123,7 @@ class Evaluation:
         if self.masking is not None:
             self.masking.add_to(found)
         if policy.norms:
-            norms = policy.checks[event.kind]
+            norms = policy.checks[kind]
             if passed := self.passed_norms:
                 norms = [
                     n for n in norms if n.lists or passed.get(n.slot) != policy.norm_digests[n.slot]
@@ -132,7 +133,7 @@ class Evaluation:
                 found.findings = [f.model_copy(update={"agents": None}) for f in found.findings]
             if policy.tallies:
                 self._check_tallies(policy.tallies.values())
-        is_definition = event.kind == "tool_result" and (self.step.tool or "").endswith(PINNED)
+        is_definition = kind == "tool_result" and (self.step.tool or "").endswith(PINNED)
         if is_definition and PIN_SLOT not in policy.tallies and state.version > 1:
             self._check_tallies([policy.default_pin])
 
@@ -150,7 +151,7 @@ class Evaluation:
             verdict = self._update_norms(verdict)
             if found.demands:
                 self._charge(verdict == "allow")
-        if policy.lookups and event.kind == "tool_result":
+        if policy.lookups and kind == "tool_result":
             commit.remember_result(state, policy, self.conversation, self.step, verdict == "allow")
         if found.rank == HALT:
             cause = next(f for f in found.findings if f.action == "halt" and not f.observed)
@@ -274,29 +275,31 @@ class Evaluation:
         state, found, id_record = self.state, self.found, self.id_record
         entry, event, pending = self.entry, self.event, self.pending
         policy, findings, rule = self.policy.hash, found.findings, found.rule
+        id = event.id
         decision = trusted_decision(
-            event.id, event.conversation, verdict, policy, findings, rule, event.tenant
+            id, event.conversation, verdict, policy, findings, rule, event.tenant
         )
         id_record.verdict, id_record.policy, id_record.rule = verdict, policy, rule
         if findings or found.would_rank or found.observing or pending is not None:
             decision = self._add_details(decision, verdict)
         # A generated id is never submitted again, unless its caller was given it with a hold.
-        may_return = is_generated(event.id) is None or (
+        may_return = is_generated(id) is None or (
             pending is not None and decision.approval is not None
         )
         # Retries under a halt are kept only briefly too, so that they can't fill the state.
         is_retry = self.is_halted and pending is None and verdict == "block"
         id_record.is_brief = state.version > 1 and (is_retry or not may_return)
         durable = False
-        if verdict == "allow" and event.kind == "tool_call":
+        if verdict == "allow" and self.step.kind == "tool_call":
             self._allow_call(decision)
             # A limit passed this call on the strength of all charges so far, its own included.
             if may_return or (found.demands and state.last_charge > state.flushed):
                 durable = entry.purpose != "observe" and entry.replay is None
         state.ids.put(self.key, id_record, state.now)
         caller = entry.caller if pending is None and reply else None
-        place = state.partition, state.offset, state.now
-        output = DecisionOutput(decision, entry, *place, caller, durable)
+        output = DecisionOutput(
+            decision, entry, state.partition, state.offset, state.now, caller, durable
+        )
         if self.masking is not None:
             output.masked_input = self.masking.published()
         state.outputs.append(output)

@@ -5,6 +5,8 @@ Collecting them changes no state, so a pending event can be checked again.
 
 from typing import Any
 
+from msgspec import Struct
+
 from normstream.engine.compiled_policy import BoundNorm, BoundTally, CompiledPolicy
 from normstream.evaluators.norm import State as NormState
 from normstream.evaluators.reasons import quotable, without_secrets
@@ -16,31 +18,18 @@ from normstream.schemas.decision import STRENGTH, Finding, Verdict
 APPROVE, BLOCK, HALT = STRENGTH["approve"], STRENGTH["block"], STRENGTH["halt"]
 
 
-class Findings:
+class Findings(Struct):
     """A rank is the strength of an action. `rank` is the strongest that is enforced so far."""
 
-    __slots__ = (
-        "demands",
-        "findings",
-        "needs_approval",
-        "observing",
-        "questions",
-        "rank",
-        "rule",
-        "step",
-        "would_rank",
-    )
-
-    def __init__(self, observing: bool, step: Step) -> None:
-        self.step = step
-        self.observing = observing
-        self.rule: str | None = None
-        self.rank = 0
-        self.would_rank = 0  # the rank if nothing were in observe mode
-        self.findings: list[Finding] = []
-        self.needs_approval: list[CompiledClause] = []
-        self.questions: list[tuple[BoundNorm, Unanswered]] = []
-        self.demands: list[tuple[BoundTally, Demand]] = []
+    observing: bool
+    step: Step
+    rule: str | None = None
+    rank: int = 0
+    would_rank: int = 0  # the rank if nothing were in observe mode
+    findings: list[Finding] = []
+    needs_approval: list[CompiledClause] = []
+    questions: list[tuple[BoundNorm, Unanswered]] = []
+    demands: list[tuple[BoundTally, Demand]] = []
 
     def add(self, clause: CompiledClause, finding: Finding) -> None:
         self.would_rank = max(self.would_rank, clause.rank)
@@ -79,7 +68,7 @@ class Findings:
                         self.rule = rule.name
                     matched = True
         default = policy.default
-        if not matched and default.rank and step.event.kind == "tool_call":
+        if not matched and default.rank and step.kind == "tool_call":
             self._note(default, policy.uncovered(step.event.agent, step.tool), False)
             if not would_match:
                 self.would_rank = max(self.would_rank, default.rank)

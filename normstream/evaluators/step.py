@@ -44,6 +44,7 @@ class Step:
         "call",
         "event",
         "executed",
+        "kind",
         "lists",
         "lookup",
         "memo",
@@ -56,6 +57,7 @@ class Step:
         self, event: Event, now: float, role: str | None = None, call: Call | None = None
     ) -> None:
         self.event = event
+        self.kind = event.kind  # a model's fields are several times slower to read
         self.now = now  # log time, in seconds since the epoch
         self.role = role
         self.call = call

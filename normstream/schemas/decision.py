@@ -1,6 +1,7 @@
 """Decision models: the engine's verdict on an event, and the findings behind it."""
 
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +23,7 @@ FORBIDDEN = "forbidden"  # for a record that its sender's token does not cover
 POLICY_CHANGED = "policy-changed"  # refuses a claim until the call is submitted again
 STOPPING: frozenset[Action] = frozenset({"approve", "block", "halt"})
 MASKABLE_FIELDS = ("args", "content", "error")
+_value_of = itemgetter(1)
 
 
 class Masked(TypedDict, total=False):
@@ -117,7 +119,8 @@ class Decision(BaseModel):
 
     def plain(self) -> dict[str, object]:
         """The JSON form, without optional fields that say nothing."""
-        fields = {key: value for key, value in self.__dict__.items() if value or key == "policy"}
+        fields = dict(filter(_value_of, self.__dict__.items()))
+        fields["policy"] = self.policy
         fields["findings"] = list(map(plain_finding, self.findings))
         return fields
 
@@ -152,7 +155,7 @@ def trusted_decision(
     fields["event"], fields["conversation"], fields["verdict"] = event, conversation, verdict
     fields["policy"], fields["findings"], fields["rule"] = policy, findings[:], rule
     fields["tenant"] = tenant
-    return trusted(Decision, fields, _GIVEN.copy())
+    return trusted(Decision, fields, _GIVEN)  # a frozen model never changes that set
 
 
 def plain_finding(finding: Finding) -> dict[str, object]:

@@ -62,14 +62,14 @@ class _IdGenerator:
     def new(self) -> str:
         return f"{self._prefix}-{next(self._numbers)}"
 
+    def new_for_event(self) -> str:
+        return f"auto-{self._prefix}-{next(self._numbers)}"
 
-new_id = _IdGenerator().new
+
+_ids = _IdGenerator()
+new_id, new_event_id = _ids.new, _ids.new_for_event
 # A generated id is unlikely to be retried, so it is neither kept long nor flushed to disk.
 is_generated = re.compile(r"auto-[0-9a-f]{16}-\d+(?::result)?").fullmatch
-
-
-def new_event_id() -> str:
-    return f"auto-{new_id()}"
 
 
 def _plain_content(content: object) -> Any:

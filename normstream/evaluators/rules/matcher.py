@@ -98,12 +98,11 @@ class RuleSet:
 
     def match(self, step: Step) -> list[Hit]:
         """The rules that apply, up to the first enforced one that surely decides."""
-        event = step.event
         key = (
-            event.kind,
+            step.kind,
             step.tool,
-            self._by_agent and event.agent,
-            self._by_recipient and event.to,
+            self._by_agent and step.event.agent,
+            self._by_recipient and step.event.to,
         )
         candidates, in_doubt, indexes = self._plans.get(key) or self._plan(key, step)
         for field_index in indexes:
@@ -126,7 +125,7 @@ class RuleSet:
     def _plan(self, key: tuple[object, ...], step: Step) -> _Plan:
         fitting = in_doubt = 0
         named = self._any_tool + self._by_tool.get(step.tool or "", [])
-        unnamed_result = step.tool is None and step.event.kind == "tool_result"
+        unnamed_result = step.tool is None and step.kind == "tool_result"
         for index in range(len(self.rules)) if unnamed_result else named:
             truth = self.rules[index].selects.names_match(step)
             if truth is not False:

@@ -67,7 +67,7 @@ class CompiledSelector:
         self.narrows = self._named or self.when is not None  # whether it tests more than the kind
 
     def __call__(self, step: Step) -> Truth:
-        if step.event.kind not in self.kinds:
+        if step.kind not in self.kinds:
             return False
         named = self.names_match(step) if self._named else True
         if named is False or self.when is None:
@@ -77,8 +77,7 @@ class CompiledSelector:
 
     def names_match(self, step: Step) -> Truth:
         """Everything but `when`: it depends on kind, agent, recipient and tool alone."""
-        event = step.event
-        kind = event.kind
+        event, kind = step.event, step.kind
         if kind not in self.kinds or (self._agent and not self._agent(event.agent)):
             return False
         if self._role and (step.role is None or not self._role(step.role)):

@@ -192,7 +192,7 @@ class Limit(Tally[LimitSettings]):
         return "tool_result" in self._counts.kinds and any(p.root == "args" for p in self.paths)
 
     def demands(self, step: Step) -> list[Demand]:
-        kind = step.event.kind
+        kind = step.kind
         if kind not in self._counts.kinds or self._counts(step) is False:
             # The clock starts with the conversation, whichever events are limited.
             if self._elapsed and not self._keys.paths:
