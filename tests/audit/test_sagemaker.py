@@ -302,6 +302,8 @@ def test_the_entry_point_runs_in_a_clean_image_and_merges_its_instances(
     url = as_partitions(logs, f"s3://{bucket}/archive")
     new = policy(rules=[{"name": "lower", "when": {"args.amount": {"gt": 100}}, "then": "block"}])
     new["norms"] = [{"name": "shape", "use": "schema", "tool": "refund", "schema": {}}]
+    unread = {"args.text": {"shell": {"program": "rm"}}, "args.link": {"url": {"scheme": "http"}}}
+    new["rules"].append({"name": "parsers", "tool": "other", "when": unread, "then": "block"})
     wheels = pack_wheels(tmp_path / "wheels", sagemaker.NEEDS)
     status, root = run_job(url, policy=new, instance_count=2, wheels=wheels, run_models=True)
     assert status == 0

@@ -149,7 +149,8 @@ class TestTheCoreInstall:
             for command in ("ls", "cat ~/.ssh/id_rsa")
         )
         assert machine.hook("claude-code", listing) is None
-        assert payloads.denial("claude-code", machine.hook("claude-code", leaking))
+        answer = machine.hook("claude-code", leaking)["hookSpecificOutput"]
+        assert "'reading-credentials' holds" in answer["permissionDecisionReason"]
 
     @pytest.mark.parametrize(
         ("extra", "command"),
