@@ -4,7 +4,8 @@
 
 The history is made up: 200 support conversations at a time, of 20 events each, decided under
 examples/policy.yaml. One in ten holds a phone number. Rates are events a CPU second, in one
-process; an event's decision and its ledger records are read too, and not counted.
+process; an event's decision and its ledger records are read too, and not counted. Only
+`backtest_all_cores` is by the wall clock, and its peak is that of one of its processes.
 """
 
 import random
@@ -35,6 +36,7 @@ from normstream.streams.target import Target
 from tests.support.shared import ROOT
 
 SIZES = (100_000, 1_000_000)
+STEPS = ("verify", "backtest", "backtest_all_cores", "backtest_lower_cap", "report")
 POLICY = load_policy(ROOT / "examples" / "policy.yaml").plain()
 THINGS = ("kettle", "lamp", "jacket", "monitor", "bicycle", "blender", "tent", "keyboard")
 FAULTS = ("arrived broken", "never came", "is the wrong size", "was charged twice", "is late")
@@ -106,22 +108,23 @@ def write_archive(folder, size):
 
 
 def time_audit(name, folder, size):
-    archive, anchor, started = folder / "archive", folder / "anchors", time.process_time()
+    clock = time.perf_counter if name == "backtest_all_cores" else time.process_time
+    archive, anchor, started = folder / "archive", folder / "anchors", clock()
     if name == "verify":
         assert audit.verify(archive, anchor=anchor)
     elif name == "report":
         assert sum(audit.report(archive, folder / "out", anchor=anchor).events.values()) == size
-    elif name == "backtest":
-        tested = audit.backtest(POLICY, archive)
+    elif name in ("backtest", "backtest_all_cores"):
+        tested = audit.backtest(POLICY, archive, processes=1 if name == "backtest" else None)
         assert tested.same == size and len(tested.verdicts) == 3
     else:
         norms = [
             norm | {"max": 700} if norm["use"] == "limit" else norm for norm in POLICY["norms"]
         ]
-        tested = audit.backtest(POLICY | {"norms": norms}, archive)
+        tested = audit.backtest(POLICY | {"norms": norms}, archive, processes=1)
         assert tested.events == size and tested.changed
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - started, peak / (1e6 if sys.platform == "darwin" else 1e3)
+    return clock() - started, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def measure(sizes=SIZES) -> dict:
@@ -135,7 +138,7 @@ def measure(sizes=SIZES) -> dict:
                 stored = sum(file.stat().st_size for file in folder.glob("archive/**/*.*"))
                 found = {"archive": {"events_per_second": round(size / seconds)}}
                 found["archive"]["bytes_per_event"] = round(stored / size)
-                for name in ("verify", "backtest", "backtest_lower_cap", "report"):
+                for name in STEPS:
                     seconds, peak = pool.submit(time_audit, name, folder, size).result()
                     found[name] = {
                         "events_per_second": round(size / seconds),

@@ -184,7 +184,8 @@ class Backtester:
             return
         if self._lists and is_in_doubt(engine.lists, self._lists, values_of(event)):
             line.redacted = True  # the archive lacks something that its verdict may depend on
-        if own and _was_denied_access(own[0].record):  # no policy was asked, and nothing changed
+        # No policy was asked, and nothing changed.
+        if own and own[0].verdict == "block" and _was_denied_access(own[0].record):
             self._results.leave_out(line, "unauthorized")
             return
         conversation = engine.conversation_key(line.replay, event)
@@ -350,11 +351,9 @@ class Backtester:
 
 
 def _was_denied_access(record: str) -> bool:
-    if not any(rule in record for rule in access.RULES):  # the usual case needs no parsing
-        return False
     decision = read_decision(record)
     rules = [finding.rule for finding in decision.findings]
-    return decision.verdict == "block" and not decision.rule and set(rules) <= access.RULES
+    return bool(rules) and not decision.rule and set(rules) <= access.RULES
 
 
 def _replay_engine(
