@@ -101,7 +101,8 @@ class Service:
     def _admit(self, endpoint: Endpoint, session: Session) -> None:
         """Sheds the load of a token that is far behind. Even parsing a large body takes a turn."""
         exchange, holder = session.exchange, session.holder.id
-        if self.batcher.backlog(holder) > _MAX_BACKLOG_BYTES:
+        # LiteLLM would fail its client's request rather than ask again.
+        if self.batcher.backlog(holder) > _MAX_BACKLOG_BYTES and exchange.path != litellm.PATH:
             exchange.refuse(Problem(429, "this token sends more than the service can decide"))
         elif (size := len(exchange.body)) > TURN_BYTES:
             self.batcher.defer(holder, size, lambda: self._handle(endpoint, session))

@@ -259,6 +259,7 @@ def test_a_tool_that_takes_free_text_is_decided_and_reported(proxy, log):
         ("chat/completions", {"functions": [{"name": "wipe", "parameters": {}}]}),
         ("chat/completions", {"extra_body": {"functions": [{"name": "wipe"}]}}),
         ("chat/completions", {"stream": "yes"}),
+        ("chat/completions", {"model": "chat-completions,chat-completions"}),
         ("responses", {"tools": [{"type": "local_shell"}]}),
         ("responses", {"tools": [{"type": "computer_use_preview"}]}),
         ("responses", {"background": True}),
@@ -281,6 +282,16 @@ def test_other_apis_with_tools_are_refused(proxy, path):
     proxy.model.requests.clear()
     body = {"contents": [{"role": "user", "parts": [{"text": "Go"}]}], "model": "messages"}
     assert "policy can't be applied" in app.post(path, body).text and app.shown == "[]"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_route_that_skips_guardrails_reaches_no_model(proxy, stream):
+    app = App(proxy).say("Go")
+    proxy.model.requests.clear()
+    body = {"model": app.model, "messages": app.history, "stream": stream, "priority": 0}
+    forged = {"proxy_server_request": {"was_screened": True}}
+    assert app.post("/queue/chat/completions", body | forged).status == 400
+    assert app.shown == "[]"
 
 
 def test_ordinary_tools_may_be_offered(app):
