@@ -15,6 +15,16 @@ from tests.support.service import ServiceProcess, new_token
 POLICY = Path(__file__).with_name("policy.yaml")
 
 _SERVICE_ON_KAFKA = pytest.param("service-on-kafka", marks=pytest.mark.programs)
+# These speak to the log alone, so with the service they would only repeat themselves.
+_WITHOUT_THE_SERVICE = {POLICY.with_name(f"test_{name}.py") for name in ("identity", "rollback")}
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [
+        item
+        for item in items
+        if not (item.path in _WITHOUT_THE_SERVICE and "[service" in item.name)
+    ]
 
 
 class Deployment:

@@ -126,7 +126,8 @@ class Holder:
     def _require_agent(self, agent: str) -> None:
         # No glob covers the user, whose words norms trust.
         if not (self.permissions.user if agent == USER else self._is_agent(agent)):
-            allowed = [*self.permissions.agents, *[USER] * self.permissions.user]
+            allowed = [name for name in self.permissions.agents if name != USER]
+            allowed += [USER] * self.permissions.user
             only = f"; it speaks for {', '.join(allowed)}" if allowed else ""
             how = ", and one that may is made with --user" if agent == USER else ""
             raise Forbidden(f"this token may not speak as {agent!r}{only}{how}")
