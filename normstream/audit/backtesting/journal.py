@@ -77,7 +77,8 @@ class Journal:
 
     def __init__(self, apply: Callable[[Any], Any], peers: Peers | None) -> None:
         self._apply, self._peers = apply, peers
-        self._turns, self._index = (peers.turns, peers.index) if peers else ([0], 0)
+        self._turns: memoryview | list[int] = peers.turns if peers else [0]
+        self._index = peers.index if peers else 0
         self._unapplied: list[Item] = []
         self._numbers = count()
 
