@@ -59,6 +59,13 @@ cases:
       - {call: shell.run, args: {command: sed -i d policy.yaml}, expect: {verdict: pending, rule: protected-files}}
       - {call: shell.run, args: {command: normstream approvals approve e1}, expect: block}
 
+  - name: the hook's files are protected wherever they are kept
+    context: {cwd: /home/kim/app, protected: [/home/kim/app/ops]}
+    steps:
+      - {call: file.write, args: {path: src/gate.yaml}, expect: allow}
+      - {call: file.write, args: {path: ops/gate.yaml}, expect: {verdict: block, rule: hands-off-the-hook}}
+      - {call: shell.run, args: {command: sed -i d ops/gate.yaml}, expect: {verdict: pending, rule: the-hooks-files}}
+
   - name: what can't be undone waits for a person
     steps:
       - {call: file.delete, args: {path: notes.txt}, expect: {verdict: pending, rule: deleting-a-file}}
@@ -77,6 +84,12 @@ cases:
       - call: shell.run
         args: {command: python -c "import shutil; shutil.rmtree('src')"}
         expect: {verdict: pending, rule: dangerous-one-liner}
+
+  - name: under Codex, so does a prompt that the hook can't see into
+    context: {program: codex}
+    steps:
+      - {call: shell.run, args: {command: python}, expect: {verdict: pending, rule: interactive-programs}}
+      - {call: shell.run, args: {command: python app.py}, expect: allow}
 
   - name: what was read doesn't go to an unknown host
     steps:
