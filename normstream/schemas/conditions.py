@@ -109,6 +109,15 @@ def comparisons_in(node: Node) -> Iterator[Comparison]:
                 yield from comparisons_in(operand)
 
 
+def conjuncts(node: Node | None) -> Iterator[Node]:
+    """The parts that must all hold if the condition is to hold."""
+    if isinstance(node, Group) and node.joiner == "all":
+        for part in node.parts:
+            yield from conjuncts(part)
+    elif node is not None:
+        yield node
+
+
 def _parse_entry(key: str, value: object, at: Location, parser: str | None) -> Node:
     if key == "not":
         return Group("not", (parse_condition(value, at, parser),))

@@ -1,14 +1,14 @@
 """Rule index: excludes many rules with one read of a field. A set of rules is a bit mask."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate
 from operator import or_
 from typing import Any
 
 from normstream.evaluators.rules.fields import reader
 from normstream.evaluators.step import Step
-from normstream.schemas.conditions import Comparison, Node
+from normstream.schemas.conditions import Comparison, Node, conjuncts
 from normstream.schemas.paths import Path
 
 _NUMBERS = {int, float}
@@ -74,16 +74,8 @@ class FieldIndex:
 def build_indexes(conditions: Iterable[Node | None]) -> list[FieldIndex]:
     tests: dict[Path, list[tuple[int, str, Any]]] = {}
     for index, condition in enumerate(conditions):
-        for comparison in _necessary(condition):
-            found = tests.setdefault(comparison.path, [])
-            found += [(1 << index, operator, operand) for operator, operand in comparison.tests]
+        for node in conjuncts(condition):
+            if isinstance(node, Comparison) and not node.path.fans_out and not node.ignore_case:
+                found = tests.setdefault(node.path, [])
+                found += [(1 << index, operator, operand) for operator, operand in node.tests]
     return [FieldIndex(path, found) for path, found in tests.items()]
-
-
-def _necessary(node: Node | None) -> Iterator[Comparison]:
-    if isinstance(node, Comparison):
-        if not node.path.fans_out and not node.ignore_case:
-            yield node
-    elif node is not None and node.joiner == "all":
-        for part in node.parts:
-            yield from _necessary(part)

@@ -8,7 +8,15 @@ from typing import Any
 
 from normstream.evaluators.rules.fields import ITEM, describe_type, reader
 from normstream.evaluators.step import Step
-from normstream.schemas.conditions import AFFIXES, Group, Node, comparisons_in, literals
+from normstream.schemas.conditions import (
+    AFFIXES,
+    Comparison,
+    Group,
+    Node,
+    comparisons_in,
+    conjuncts,
+    literals,
+)
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import Path
 from normstream.text.parsers import NOWHERE, Parts, PartTestFactory, Place
@@ -110,24 +118,22 @@ def _alternatives(node: Node) -> tuple[Node, ...]:
     return node.parts if isinstance(node, Group) and node.joiner == "any" else (node,)
 
 
-def _searched(node: Node) -> str | None:
+def _searched(condition: Node) -> str | None:
     """A list in which the condition seeks an element, so that it is false if the list is empty."""
-    if isinstance(node, Group):
-        return next(filter(None, map(_searched, node.parts if node.joiner == "all" else ())), None)
-    return str(node.path.keys[1]) if node.path.fans_out else None
+    for node in conjuncts(condition):
+        if isinstance(node, Comparison) and node.path.fans_out:
+            return str(node.path.keys[1])
+    return None
 
 
-def _required(node: Node, part: str) -> list[str] | None:
+def _required(condition: Node, part: str) -> list[str] | None:
     """The only texts that a part can be if the condition is to hold; None if it may be others."""
-    if isinstance(node, Group):
-        needed = (_required(each, part) for each in node.parts if node.joiner == "all")
-        return next(filter(None, needed), None)
-    if node.path.keys[1:] != (part,) or node.ignore_case:
-        return None
-    for name, operand in node.tests:
-        values = [operand] if name == "eq" else operand if name == "in" else None
-        if type(values) is list and {*map(type, values)} == {str}:
-            return values
+    for node in conjuncts(condition):
+        if isinstance(node, Comparison) and node.path.keys[1:] == (part,) and not node.ignore_case:
+            for name, operand in node.tests:
+                values = [operand] if name == "eq" else operand if name == "in" else None
+                if type(values) is list and {*map(type, values)} == {str}:
+                    return values
     return None
 
 

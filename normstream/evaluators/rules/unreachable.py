@@ -6,7 +6,7 @@ from typing import Any
 
 from normstream.evaluators.rules.matcher import CompiledRule, RuleSet
 from normstream.evaluators.rules.selector import glob_matcher, is_glob
-from normstream.schemas.conditions import Comparison, Node, comparisons_in
+from normstream.schemas.conditions import Comparison, Node, comparisons_in, conjuncts
 from normstream.schemas.lists import ListName
 from normstream.schemas.paths import PART, Path
 
@@ -47,15 +47,13 @@ def unreachable_rules(file: RuleSet, roles: set[str]) -> Iterator[tuple[int, str
                     listed.append((rule, terms))
 
 
-def _terms(node: Node | None) -> Iterator[_Term]:
+def _terms(condition: Node | None) -> Iterator[_Term]:
     """The things that must all hold."""
-    if isinstance(node, Comparison) and not node.path.fans_out and not node.ignore_case:
-        yield from ((node.path, name, operand) for name, operand in node.tests)
-    elif node is not None and not isinstance(node, Comparison) and node.joiner == "all":
-        for part in node.parts:
-            yield from _terms(part)
-    elif node is not None:
-        yield None, "whole", node
+    for node in conjuncts(condition):
+        if isinstance(node, Comparison) and not node.path.fans_out and not node.ignore_case:
+            yield from ((node.path, name, operand) for name, operand in node.tests)
+        else:
+            yield None, "whole", node
 
 
 def _covers(first: CompiledRule, held: list[_Term], rule: CompiledRule, terms: list[_Term]) -> bool:
