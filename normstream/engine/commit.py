@@ -9,11 +9,12 @@ from normstream.engine.findings import Findings
 from normstream.engine.limits.buckets import Buckets
 from normstream.engine.state.partition_state import SEP, IdempotencyRecord, State, StoredResult
 from normstream.evaluators.norm import State as NormState
-from normstream.evaluators.rules.fields import Unknown, repeats_a_key
+from normstream.evaluators.rules.fields import repeats_a_key
 from normstream.evaluators.rules.matcher import LOOKED_UP
 from normstream.evaluators.step import RECORDED_TIME, Call, Step, Unevaluable
 from normstream.schemas.event import Event
 from normstream.schemas.records import Release
+from normstream.text.unknown import Unknown
 
 _LATEST = 2.5e11  # seconds; later moments have no date in some zones
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from normstream.audit.backtesting.lists import is_in_doubt, values_of
 from normstream.engine.compiled_policy import BoundNorm, BoundTally
-from normstream.evaluators.rules.fields import Unknown, reader
+from normstream.evaluators.rules.fields import reader
 from normstream.evaluators.rules.selector import MaskedSelector
 from normstream.evaluators.step import Step
 from normstream.schemas.conditions import Comparison, comparisons_in, paths_in
 from normstream.schemas.event import as_text
 from normstream.schemas.lists import ListName
 from normstream.sinks.redaction import TOKEN
+from normstream.text.unknown import Unknown
 
 LEDGER_PHASE = 2
 # In a step's memo: equal tokens may stand for two spellings of one account number.

@@ -15,9 +15,9 @@ from normstream.audit.backtesting.divergence import DivergenceFlags
 from normstream.audit.backtesting.redacted_inputs import RedactionMask
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.findings import APPROVE, verdict_of
-from normstream.evaluators.rules.conditions import HIDDEN
 from normstream.evaluators.rules.matcher import CompiledRule, RuleSet
 from normstream.evaluators.step import Step
+from normstream.text.unknown import HIDDEN
 
 Outcome = tuple[int, str]  # a rank, and the rule's name
 

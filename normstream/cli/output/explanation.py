@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from normstream.evaluators.rules.conditions import compile_condition, describe_condition
-from normstream.evaluators.rules.fields import Unknown, reader
+from normstream.evaluators.rules.fields import reader
 from normstream.evaluators.rules.matcher import CompiledRule, Hit, RuleSet
 from normstream.evaluators.rules.parsed import parser_of, settings_of
 from normstream.evaluators.rules.selector import CompiledSelector, glob_matcher
@@ -14,6 +14,7 @@ from normstream.schemas.event import KINDS
 from normstream.schemas.json_values import encode
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import PART
+from normstream.text.unknown import Unknown
 
 _MAX_VALUE = 60
 _MAX_ITEMS = 5

@@ -6,14 +6,14 @@ wording in `_WORDS`. One that prepares its operand, as `matches` does, goes in `
 
 import json
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from itertools import repeat
 from operator import call
 from typing import Any, Protocol
 
 from normstream.evaluators.reasons import hidden_value
-from normstream.evaluators.rules.fields import Unknown, describe_type, reader
+from normstream.evaluators.rules.fields import describe_type, reader
 from normstream.evaluators.rules.json_text import spellings
 from normstream.evaluators.rules.membership import compile_membership
 from normstream.evaluators.rules.parsed import compile_own_test, compile_parsed
@@ -34,15 +34,12 @@ from normstream.schemas.lists import ListName
 from normstream.schemas.parsers import PARSERS
 from normstream.schemas.paths import PART, Path
 from normstream.schemas.regex import compile_regex
+from normstream.text.unknown import HIDDEN, Truth, Unknown, combine
 
-Truth = bool | Unknown
 Test = Callable[[Step], Truth]
 # A comparison gives None where the two values cannot be compared.
 _Compare = Callable[[Any, Any], bool | None]
 _ValueTest = Callable[[Any, Step], Truth]
-
-# The truth of a test on a hidden value. It may be true or false, so it does not fail closed.
-HIDDEN = Unknown("it depends on a hidden value")
 
 
 class Mask(Protocol):
@@ -70,17 +67,6 @@ def compile_condition(node: Node, *, every: bool, mask: Mask | None = None) -> T
     parts = [compile_condition(part, every=every, mask=mask) for part in node.parts]
     settles = node.joiner == "any"
     return lambda step: combine(map(call, parts, repeat(step)), settles)
-
-
-def combine(truths: Iterable[Truth], settles: bool) -> Truth:
-    """Three-valued `any` if `settles` is True, and `all` if it is False."""
-    result: Truth = not settles
-    for truth in truths:
-        if truth is settles:
-            return settles
-        if type(truth) is Unknown and (type(result) is bool or truth is HIDDEN):
-            result = truth
-    return result
 
 
 def describe_condition(node: Node) -> str:

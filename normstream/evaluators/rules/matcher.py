@@ -7,13 +7,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from normstream.evaluators.rules.clause import CompiledClause
-from normstream.evaluators.rules.conditions import HIDDEN, Mask, Truth, describe_condition
-from normstream.evaluators.rules.fields import Unknown
+from normstream.evaluators.rules.conditions import Mask, describe_condition
 from normstream.evaluators.rules.index import FieldIndex, build_indexes
 from normstream.evaluators.rules.selector import CompiledSelector, MaskedSelector, is_glob
 from normstream.evaluators.step import Step
 from normstream.schemas.decision import Action, Finding
 from normstream.schemas.policy import Rule
+from normstream.text.unknown import HIDDEN, Truth, Unknown
 
 LOOKED_UP = "looked-up"  # in a step's memo: ids of the results that lookups read
 _MAX_PLANS = 10_000

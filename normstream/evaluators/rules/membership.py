@@ -7,11 +7,12 @@ from typing import Any
 from unicodedata import normalize
 
 from normstream.evaluators.named_list import not_loaded
-from normstream.evaluators.rules.fields import Unknown, describe_type
+from normstream.evaluators.rules.fields import describe_type
 from normstream.evaluators.rules.text_tests import fold_case
 from normstream.evaluators.step import Step
 from normstream.schemas.conditions import Comparison
 from normstream.schemas.paths import PART
+from normstream.text.unknown import Unknown
 
 _Index = dict[str, None]  # a set of strings would be walked at each full garbage collection
 _Form = Callable[[str], str]

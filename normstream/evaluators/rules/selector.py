@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
-from normstream.evaluators.rules.conditions import HIDDEN, Mask, Truth, combine, compile_condition
-from normstream.evaluators.rules.fields import Unknown
+from normstream.evaluators.rules.conditions import Mask, compile_condition
 from normstream.evaluators.step import Step
 from normstream.schemas.conditions import parse_condition, paths_in
 from normstream.schemas.event import KINDS, Kind
 from normstream.schemas.policy import Selector
 from normstream.schemas.regex import compile_regex
+from normstream.text.unknown import HIDDEN, Truth, Unknown, combine
 
 _NO_RECIPIENT = Unknown("the message names no recipient, so anyone may read it")
 _NO_TOOL = Unknown("the result names neither its tool nor a known call")

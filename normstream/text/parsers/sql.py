@@ -5,7 +5,7 @@ from fnmatch import translate
 
 from normstream.text.parsers import Parts, PartTest, Place
 from normstream.text.parsers.sql_statements import Statement, read_statements
-from normstream.text.unknown import Unknown
+from normstream.text.unknown import Unknown, combine
 
 _DEFAULT_SCHEMAS = ("public", "dbo", "main")
 _OTHER_TABLES = Unknown("the statement may use tables that it does not name")
@@ -48,16 +48,7 @@ def tables(names: tuple[str, ...], lets_through: bool) -> PartTest:
                 result = Unknown(f"the database decides which table '{table[:80]}' is")
         return result
 
-    def test(statement: Parts) -> bool | Unknown:
-        result: bool | Unknown = lets_through
-        for truth in map(listed, statement["tables"]):
-            if truth is (not lets_through):
-                return truth
-            if result is lets_through:
-                result = truth
-        return result
-
-    return test
+    return lambda statement: combine(map(listed, statement["tables"]), not lets_through)
 
 
 def _is_read_only(statement: Statement, pure_functions: tuple[str, ...]) -> bool | Unknown:

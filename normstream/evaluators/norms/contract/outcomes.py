@@ -5,12 +5,13 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from normstream.evaluators.common.json_schema import JsonSchema, SchemaValidator
-from normstream.evaluators.rules.fields import Unknown, reader
+from normstream.evaluators.rules.fields import reader
 from normstream.evaluators.step import Step
 from normstream.schemas.event import Name, as_text
 from normstream.schemas.paths import PathText, parse_path
 from normstream.schemas.policy import NormSettings
 from normstream.schemas.regex import Regex, compile_regex
+from normstream.text.unknown import Unknown
 
 
 class OutcomeSettings(NormSettings):
