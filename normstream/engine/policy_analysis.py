@@ -18,17 +18,8 @@ from normstream.schemas.records import Upcoming
 
 # The values under these keys are prose, other kinds of name, or a call's data.
 _NOT_TOOLS = {"name", "description", "reason", "use", "then", "default", "kind", "mode"}
-_NOT_TOOLS |= {
-    "agent",
-    "role",
-    "recipient",
-    "to",
-    "approval",
-    "args",
-    "content",
-    "context",
-    "lists",
-}
+_NOT_TOOLS |= {"agent", "role", "recipient", "to", "approval"}
+_NOT_TOOLS |= {"args", "content", "context", "lists"}
 _Lists = Mapping[str, NamedList]
 
 

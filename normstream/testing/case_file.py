@@ -14,16 +14,9 @@ from normstream.schemas.settings import Duration, OneOrMore, Settings, Text
 
 _VERBS = ("call", "message", "result", "advance", "at", "approve", "deny")
 _EVENT_KEYS = {
-    "id",
-    "agent",
-    "conversation",
-    "context",
-    "usage",
-    "tenant",
-    "maskable",
+    *("id", "agent", "conversation", "context", "usage", "tenant", "identity", "maskable"),
     "judge_objects",
 }
-_EVENT_KEYS |= {"identity"}
 # What else a step may say, by its verb.
 _KEYS = {
     "call": {*_EVENT_KEYS, "args", "repeat", "expect"},

@@ -2,6 +2,8 @@
 
 from sqlglot import exp
 
+from normstream.text.parsers.sql_text import WILDCARD
+
 _OPPOSITES: dict[type[exp.Expr], tuple[type[exp.Expr], ...]] = {
     exp.EQ: (exp.NEQ,),
     exp.GT: (exp.LTE,),
@@ -40,7 +42,7 @@ def _narrows(condition: exp.Expr, negated: bool, depth: int) -> bool:
         return _narrows(condition.this, negated != is_inverted, depth + 1)
     if not _reads_the_row(condition) or _selects_itself(condition):
         return False
-    if isinstance(condition, exp.Like | exp.ILike) and condition.expression.name == "%":
+    if isinstance(condition, exp.Like | exp.ILike) and condition.expression.name == WILDCARD:
         return negated != bool(condition.args.get("negate"))
     if isinstance(condition, exp.Predicate):
         others = (condition.args.get(key) for key in ("expression", "low", "high"))

@@ -2,6 +2,7 @@
 
 import re
 
+from normstream.schemas.parsers import PARSERS
 from normstream.text.parsers import Parts
 from normstream.text.parsers.shell import effects
 from normstream.text.parsers.shell.option_tables import OPTIONS
@@ -28,22 +29,18 @@ from normstream.text.parsers.shell.words import (
 from normstream.text.parsers.shell.wrappers import WRAPPERS, Call, Inner
 from normstream.text.parsers.wildcards import has_wildcard
 from normstream.text.unknown import Unknown
+from normstream.text.words import word_set
 
 _CONTROL = re.compile("[\0-\6]")
 _SYSTEM_FOLDER = re.compile(r"(?:/usr(?:/local)?|/opt/homebrew)?/s?bin")
 _VERSIONED = re.compile(r"(python|pypy|perl|ruby|php|lua|node|pip)(?:js|[\d.]*)")
-_LISTS = ("flags", "operands", "args", "redirects", "reads", "writes", "deletes", "urls", "queries")
 _NOT_KNOWN = Unknown("it runs a command that comes from a variable, a pipe or another's output")
-_HIDDEN_COMMAND: Parts = dict.fromkeys(
-    ("program", "subcommand", "text", "input", "code", "piped_from", *_LISTS), _NOT_KNOWN
+_HIDDEN_COMMAND: Parts = dict.fromkeys(PARSERS["shell"].parts + PARSERS["shell"].lists, _NOT_KNOWN)
+_SAME_SHELL = word_set("eval command builtin time source .")
+_SETS_VARIABLES = word_set(
+    "read mapfile readarray getopts let unset declare typeset local eval source . trap"
 )
-_SAME_SHELL = frozenset(("eval", "command", "builtin", "time", "source", "."))
-_SETS_VARIABLES = frozenset(
-    ("read", "mapfile", "readarray", "getopts", "let", "unset", "declare", "typeset", "local")
-) | {"eval", "source", ".", "trap"}
-_NO_FILES = frozenset(
-    ("-", "", "/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/tty")
-)
+_NO_FILES = word_set("- /dev/null /dev/stdin /dev/stdout /dev/stderr /dev/tty") | {""}
 # The grammar reads these as programs after `time`, `coproc` or `!`, and then misreads the rest.
 _KEYWORDS = frozenset(("{", "!", "if", "then", "else", "elif", "while", "until", "do"))
 

@@ -6,39 +6,35 @@ from itertools import takewhile
 from normstream.text.parsers.shell.expansion import unescape
 from normstream.text.parsers.shell.options import Arguments
 from normstream.text.parsers.shell.words import SOME_OUTPUT, UNKNOWN_OUTPUT, Stream, is_known
+from normstream.text.words import word_set
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_SEARCHES = _names("grep egrep fgrep zgrep rg ag ack")
-_AWKS = _names("awk gawk mawk")
-_SCRIPT_FIRST = _SEARCHES | _AWKS | _names("sed jq yq")
-_COPIES = _names("cp mv ln install rsync scp")
-_DELETES = _names("rm rmdir unlink shred srm trash rimraf del-cli truncate")
-_EDITS = _names("vi vim nvim nano emacs ed ex patch gzip bzip2 xz sponge dos2unix")
-_WRITES = _names("tee touch mkdir mkfifo")
-_MODES = _names("chmod chown chgrp chattr setfacl")
-_READS = _names(
+_SEARCHES = word_set("grep egrep fgrep zgrep rg ag ack")
+_AWKS = word_set("awk gawk mawk")
+_SCRIPT_FIRST = _SEARCHES | _AWKS | word_set("sed jq yq")
+_COPIES = word_set("cp mv ln install rsync scp")
+_DELETES = word_set("rm rmdir unlink shred srm trash rimraf del-cli truncate")
+_EDITS = word_set("vi vim nvim nano emacs ed ex patch gzip bzip2 xz sponge dos2unix")
+_WRITES = word_set("tee touch mkdir mkfifo")
+_MODES = word_set("chmod chown chgrp chattr setfacl")
+_READS = word_set(
     "cat tac nl less more head tail bat strings xxd od hexdump base64 base32 cut sort uniq rev "
     "diff cmp comm paste fold column zcat tar 7z source . iconv"
 )
 # They show no file's content, or they only pass their arguments on.
-_OPEN_NOTHING = _names(
+_OPEN_NOTHING = word_set(
     "echo printf ls stat test [ cd pushd du df wc file which type basename dirname realpath "
     "readlink find tree export unset env sudo doas command time timeout nohup xargs tr sleep kill"
 )
-_GIT_SHOWS = _names("show diff add blame cat-file grep log hash-object")
-_INTERPRETERS = _names(
+_GIT_SHOWS = word_set("show diff add blame cat-file grep log hash-object")
+_INTERPRETERS = word_set(
     "python node bun deno perl ruby php lua osascript Rscript julia pwsh powershell mongo mongosh"
 )
-_SQL_CLIENTS = _names(
+_SQL_CLIENTS = word_set(
     "psql mysql mariadb sqlite3 duckdb sqlcmd clickhouse-client snowsql cockroach"
 )
-_WEB_CLIENTS = _names("curl wget http https xh aria2c")
-_SOCKETS = _names("nc ncat netcat telnet ftp ssh sftp")
-_NO_DATA = _names("/dev/zero /dev/null /dev/random /dev/urandom")
+_WEB_CLIENTS = word_set("curl wget http https xh aria2c")
+_SOCKETS = word_set("nc ncat netcat telnet ftp ssh sftp")
+_NO_DATA = word_set("/dev/zero /dev/null /dev/random /dev/urandom")
 _FILE_NAME = re.compile(r"[^\s\0\1*?[$%:]{1,1024}")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,30}://")
 _REMOTE = re.compile(r"((?:[^/:@]+@)?[^/:@]{2,}):(?!//)")

@@ -69,6 +69,10 @@ class Expander(ABC):
     def between(self, start: int, end: int) -> str:
         return self.source[start:end].decode(errors="replace")
 
+    def is_unbroken(self, start: int, end: int) -> bool:
+        """Whether a word goes on across this gap. Bash drops line continuations before it reads."""
+        return not self.source[start:end].replace(b"\\\n", b"")
+
     def words(self, nodes: list[Node]) -> list[str]:
         """The words that a command's arguments become."""
         joined: list[list[str]] = []
@@ -76,8 +80,7 @@ class Expander(ABC):
         for node in nodes:
             start, previous, end = node.start_byte, end, node.end_byte
             piece = self._piece(node)
-            # The grammar ends a word at a line continuation, and bash doesn't.
-            if previous >= 0 and not self.source[previous:start].replace(b"\\\n", b""):
+            if previous >= 0 and self.is_unbroken(previous, start):
                 joined[-1].append(piece)
             else:
                 joined.append([piece])
@@ -170,7 +173,7 @@ class Expander(ABC):
     def _joined(self, node: Node, quoted: bool) -> str:
         pieces, end = [], node.start_byte
         for child in node.children:
-            if self.source[end : child.start_byte].replace(b"\\\n", b""):
+            if not self.is_unbroken(end, child.start_byte):
                 raise Unreadable(AMBIGUOUS)
             pieces.append(self._piece(child, quoted=quoted or node.type == "variable_assignment"))
             end = child.end_byte

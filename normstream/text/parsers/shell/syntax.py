@@ -332,9 +332,9 @@ class Script(Expander):
             return None
         # The grammar takes the arguments after a redirection for more of its targets.
         count = 1
-        while count < len(targets) and not self.source[
-            targets[count - 1].end_byte : targets[count].start_byte
-        ].replace(b"\\\n", b""):
+        while count < len(targets) and self.is_unbroken(
+            targets[count - 1].end_byte, targets[count].start_byte
+        ):
             count += 1
         parts.arguments += targets[count:]
         if operator == "<<<":

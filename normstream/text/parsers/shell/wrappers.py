@@ -9,7 +9,6 @@ from normstream.text.parsers.shell.effects import files_found, sed_scripts
 from normstream.text.parsers.shell.options import Arguments
 from normstream.text.parsers.shell.words import MANY, SOME_OUTPUT, SOME_WORDS, Stream, is_known
 
-SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "fish"))
 _ASSIGNMENT = re.compile(r"[^=\0\1]+=")
 _STANDARD_INPUT = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 # Settings whose value is a command that some program will run.
@@ -322,7 +321,7 @@ _GROUPS: dict[str, Wrapper] = {
     "env sudo doas cross-env": _env,
     "export declare typeset local readonly": _export,
     "command": _command,
-    " ".join((*sorted(SHELLS), "source", ".")): _shell,
+    "sh bash dash zsh ksh ash mksh fish source .": _shell,
     "su runuser script": _su,
     "at batch": _from_input,
     "eval watch": _joined,
