@@ -9,7 +9,7 @@ from normstream.engine import commit
 from normstream.engine.findings import BLOCK, Findings
 from normstream.engine.halts import find_halt
 from normstream.engine.limits.buckets import Buckets
-from normstream.engine.limits.ledger import finding_of, objection_to
+from normstream.engine.limits.ledger import finding_of, objection_to, tally_at
 from normstream.engine.pending.queue import entry_of
 from normstream.engine.state.partition_state import PendingEvent, State, conversation_of
 from normstream.evaluators.reasons import stored_findings
@@ -57,8 +57,9 @@ def _in_conversation(state: State, key: str, pending: PendingEvent, now: float) 
 def _at_ledger(ledger: State, preview: Preview, now: float) -> Obstacles:
     buckets = Buckets.of_tenant(ledger, preview.tenant)
     findings = {
-        ask.slot: finding_of(ledger.tallies[ask.slot], objection)
+        ask.slot: finding_of(bound, objection)
         for ask in preview.asks
+        if (bound := tally_at(ledger, ask.slot))
         if "reason" in (objection := objection_to(ledger, buckets, ask, now) or {})
     }
     return Obstacles(findings=list(findings.values()))

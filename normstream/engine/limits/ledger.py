@@ -69,7 +69,8 @@ def _key(request: ToLedger) -> str:
     return f"{request.replay or ''}{SEP}{request.question}"
 
 
-def _tally(state: State, slot: str) -> BoundTally | None:
+def tally_at(state: State, slot: str) -> BoundTally | None:
+    """The norm in a slot. The pin's slot has one even if the policy names none."""
     if slot == PIN_SLOT and slot not in state.tallies and state.policy is not None:
         return state.policy.default_pin
     return state.tallies.get(slot)
@@ -90,7 +91,7 @@ def _decide(state: State, request: Reserve) -> Reservation:
     event = citation(request.origin, request.event, request.team)
     made = Reservation(0.0, {"objections": objections}, event, state.now)
     for ask in () if refused else request.asks:
-        if bound := _tally(state, ask.slot):
+        if bound := tally_at(state, ask.slot):
             buckets.charge(bound, ask.demand, event)
             made.charges.append((ask.slot, ask.demand))
     return made
@@ -99,7 +100,7 @@ def _decide(state: State, request: Reserve) -> Reservation:
 def objection_to(
     state: State, buckets: Buckets, ask: Ask, now: float = 0.0
 ) -> dict[str, Any] | None:
-    bound = _tally(state, ask.slot)
+    bound = tally_at(state, ask.slot)
     if bound is None:
         return {"error": "the policy is being changed; try again"}
     try:

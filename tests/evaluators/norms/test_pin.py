@@ -2,8 +2,9 @@ import pytest
 
 from normstream import Event
 from normstream.engine.io import DecisionOutput
+from normstream.evaluators.step import Step
 from normstream.schemas.errors import PolicyError
-from normstream.schemas.records import Vote
+from normstream.schemas.records import Ask, Preview, Probe, Vote
 from tests.support.folding import Fold, only
 
 ADD = {"name": "add", "description": "Adds two numbers.", "inputSchema": {"type": "object"}}
@@ -45,6 +46,22 @@ def fold():
 def test_a_change_is_held_with_the_difference(fold, tool, difference):
     held = see(fold, tool)
     assert (held.verdict, difference in held.reason) == ("pending", True)
+
+
+def test_a_preview_is_answered_for_the_pin_that_no_policy_names(fold):
+    event = Event(
+        kind="tool_result",
+        conversation="c",
+        agent="bot",
+        tool="tools/list",
+        content={"tools": [CHANGED]},
+        args={"server": "math"},
+    )
+    pin = fold.engine.policy.default_pin
+    [demand] = pin.norm.demands(Step(event, 0.0))
+    ask = Ask(norm="pin", slot=pin.slot, demand=demand, binding=True)
+    status = fold.engine.status(Probe(preview=Preview(approval="a", time=0, asks=[ask])))
+    assert [finding.rule for finding in status.obstacles.findings] == ["pin"]
 
 
 def test_only_an_approval_moves_the_pin(fold):
