@@ -11,15 +11,8 @@ from typing import Any
 import msgspec
 
 from normstream.engine.io import LogEntry
-from normstream.engine.state.partition_state import (
-    SEP,
-    Conversation,
-    ExecutedTool,
-    IdempotencyRecord,
-    Owner,
-    State,
-    conversation_of,
-)
+from normstream.engine.state.partition_state import SEP, State, conversation_of
+from normstream.engine.state.structs import Conversation, ExecutedTool, IdempotencyRecord, Owner
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.schemas.errors import InvalidRecord
 from normstream.schemas.event import Event, replace_unchecked, serialize

@@ -7,12 +7,8 @@ from normstream.engine.io import DecisionOutput, LogEntry
 from normstream.engine.masking import published_unevaluated
 from normstream.engine.pending.queue import PendingQueue
 from normstream.engine.state import quotas, tenants
-from normstream.engine.state.partition_state import (
-    NOBODY,
-    SEP,
-    IdempotencyRecord,
-    State,
-)
+from normstream.engine.state.partition_state import NOBODY, SEP, State
+from normstream.engine.state.structs import IdempotencyRecord
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event, call_digest, content_digest
 

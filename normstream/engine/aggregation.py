@@ -14,7 +14,8 @@ from normstream.engine.findings import Findings
 from normstream.engine.io import DecisionOutput, LogEntry, Output
 from normstream.engine.pending.queue import PendingQueue
 from normstream.engine.state import tenants
-from normstream.engine.state.partition_state import SEP, Bucket, Reservation, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import Bucket, Reservation
 from normstream.evaluators.reasons import stored_findings
 from normstream.evaluators.rules.clause import MAX_EVIDENCE
 from normstream.schemas.decision import STOPPING, Decision, Finding, plain_finding

@@ -7,7 +7,8 @@ from typing import Any
 from normstream.engine.compiled_policy import BoundNorm, CompiledPolicy
 from normstream.engine.findings import Findings
 from normstream.engine.limits.buckets import Buckets
-from normstream.engine.state.partition_state import SEP, IdempotencyRecord, State, StoredResult
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import IdempotencyRecord, StoredResult
 from normstream.evaluators.norm import State as NormState
 from normstream.evaluators.rules.fields import repeats_a_key
 from normstream.evaluators.rules.matcher import LOOKED_UP

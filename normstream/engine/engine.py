@@ -24,10 +24,7 @@ from normstream.engine.pending import before_policy
 from normstream.engine.pending.queue import PendingQueue
 from normstream.engine.state import migration, retention, tenants
 from normstream.engine.state.eviction import EVICT_EVERY, RECORD_BYTES, Evictor, SpillBackend
-from normstream.engine.state.partition_state import (
-    VERSION,
-    State,
-)
+from normstream.engine.state.partition_state import VERSION, State
 from normstream.engine.state.store import Row
 from normstream.engine.workload import Workload, workload
 from normstream.evaluators.named_list import NamedList

@@ -13,13 +13,8 @@ from normstream.engine.masking import Masking, for_caller
 from normstream.engine.pending import approvals
 from normstream.engine.pending.queue import PendingQueue, new_pending_event
 from normstream.engine.pending.requests import PendingRequests
-from normstream.engine.state.partition_state import (
-    NOBODY,
-    Conversation,
-    IdempotencyRecord,
-    PendingEvent,
-    State,
-)
+from normstream.engine.state.partition_state import NOBODY, State
+from normstream.engine.state.structs import Conversation, IdempotencyRecord, PendingEvent
 from normstream.evaluators.reasons import remember_secrets
 from normstream.evaluators.step import Step
 from normstream.schemas.decision import Decision, Finding, Verdict, trusted_decision

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from normstream.engine.state.partition_state import SEP, HaltRecord, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import HaltRecord
 from normstream.engine.state.tenants import ANYONE, conversation_key, qualified, unqualified
 from normstream.evaluators.reasons import stored_reason
 from normstream.evaluators.rules.selector import glob_matcher

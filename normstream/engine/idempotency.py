@@ -6,14 +6,8 @@ from normstream.engine.io import LogEntry, covers
 from normstream.engine.masking import for_caller
 from normstream.engine.pending.queue import new_pending_event
 from normstream.engine.state import quotas, tenants
-from normstream.engine.state.partition_state import (
-    NOBODY,
-    SEP,
-    IdempotencyRecord,
-    PendingEvent,
-    State,
-    conversation_of,
-)
+from normstream.engine.state.partition_state import NOBODY, SEP, State, conversation_of
+from normstream.engine.state.structs import IdempotencyRecord, PendingEvent
 from normstream.evaluators.reasons import stored_findings
 from normstream.schemas.decision import POLICY_CHANGED, Decision, Finding
 from normstream.schemas.event import (

@@ -12,7 +12,8 @@ from normstream.engine.commit import step_of
 from normstream.engine.compiled_policy import BoundNorm, CompiledPolicy
 from normstream.engine.findings import Findings
 from normstream.engine.io import LogEntry
-from normstream.engine.state.partition_state import Mask, State
+from normstream.engine.state.partition_state import State
+from normstream.engine.state.structs import Mask
 from normstream.engine.state.tenants import conversation_key
 from normstream.evaluators.step import Step
 from normstream.schemas.decision import MASKABLE_FIELDS, Decision, Finding, plain_finding, refusal

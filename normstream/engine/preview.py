@@ -11,7 +11,8 @@ from normstream.engine.halts import find_halt
 from normstream.engine.limits.buckets import Buckets
 from normstream.engine.limits.ledger import finding_of, objection_to, tally_at
 from normstream.engine.pending.queue import entry_of
-from normstream.engine.state.partition_state import PendingEvent, State, conversation_of
+from normstream.engine.state.partition_state import State, conversation_of
+from normstream.engine.state.structs import PendingEvent
 from normstream.evaluators.reasons import stored_findings
 from normstream.evaluators.step import Unevaluable
 from normstream.schemas.decision import STRENGTH

@@ -5,11 +5,8 @@ from normstream.engine.evaluation import Evaluation
 from normstream.engine.io import ApprovalClosed, LogEntry, covers
 from normstream.engine.pending import approvals, grants
 from normstream.engine.pending.queue import PendingQueue, approval_of, entry_of
-from normstream.engine.state.partition_state import (
-    PendingEvent,
-    State,
-    conversation_of,
-)
+from normstream.engine.state.partition_state import State, conversation_of
+from normstream.engine.state.structs import PendingEvent
 from normstream.schemas import records
 from normstream.schemas.decision import Finding
 from normstream.schemas.records import Receipt

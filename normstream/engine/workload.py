@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from normstream.engine.compiled_policy import CompiledPolicy
-from normstream.engine.state.partition_state import SEP, HaltRecord, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import HaltRecord
 
 
 class Workload(NamedTuple):

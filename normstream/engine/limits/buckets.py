@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from normstream.engine.compiled_policy import BoundTally
 from normstream.engine.state import quotas
-from normstream.engine.state.partition_state import SEP, Bucket, Conversation, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import Bucket, Conversation
 from normstream.engine.state.tenants import unqualified
 from normstream.evaluators.norm import Violation
 from normstream.evaluators.step import Unevaluable

@@ -5,7 +5,8 @@ from typing import Any
 from normstream.engine.compiled_policy import BoundTally
 from normstream.engine.io import LogEntry
 from normstream.engine.limits.buckets import Buckets, citation, cited, is_cited_for
-from normstream.engine.state.partition_state import SEP, Reservation, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import Reservation
 from normstream.evaluators.reasons import quotable
 from normstream.evaluators.rules.clause import MAX_EVIDENCE
 from normstream.evaluators.step import Unevaluable

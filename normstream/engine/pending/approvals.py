@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from normstream.engine.state.partition_state import SEP, Denial, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import Denial
 from normstream.evaluators.rules.clause import CompiledClause
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.schemas.decision import Finding, Signoff

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from normstream.engine.io import LogEntry
-from normstream.engine.state.partition_state import BufferedRecord, State
+from normstream.engine.state.partition_state import State
+from normstream.engine.state.structs import BufferedRecord
 from normstream.schemas.event import Event
 from normstream.schemas.records import AboutEvent
 from normstream.schemas.wire import read_record

@@ -11,7 +11,8 @@ from typing import Any
 
 from normstream.engine.pending import approvals
 from normstream.engine.pending.queue import approval_of
-from normstream.engine.state.partition_state import SEP, GrantRecord, Grants, PendingEvent, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import GrantRecord, Grants, PendingEvent
 from normstream.evaluators.reasons import quotable
 from normstream.schemas.event import Event, as_text
 from normstream.schemas.json_values import digest_of

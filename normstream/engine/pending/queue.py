@@ -12,7 +12,8 @@ from normstream.engine.clock import Correction
 from normstream.engine.io import ApprovalClosed, LogEntry
 from normstream.engine.pending.unclaimed import UnclaimedCalls
 from normstream.engine.state import quotas
-from normstream.engine.state.partition_state import Notice, PendingEvent, State, conversation_of
+from normstream.engine.state.partition_state import State, conversation_of
+from normstream.engine.state.structs import Notice, PendingEvent
 from normstream.evaluators.reasons import stored_findings
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event, without_maskable

@@ -13,7 +13,8 @@ from normstream.engine.io import LogEntry
 from normstream.engine.limits.ledger import finding_of
 from normstream.engine.pending import approvals, grants
 from normstream.engine.pending.queue import PendingQueue, approval_of
-from normstream.engine.state.partition_state import PendingEvent, State, conversation_of
+from normstream.engine.state.partition_state import State, conversation_of
+from normstream.engine.state.structs import PendingEvent
 from normstream.evaluators.rules.clause import CompiledClause
 from normstream.evaluators.step import Unevaluable
 from normstream.evaluators.tally import Demand

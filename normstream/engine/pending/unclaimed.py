@@ -4,7 +4,8 @@ from heapq import heapify, heappop, heappush
 from math import inf
 
 from normstream.engine import commit
-from normstream.engine.state.partition_state import SEP, State, Unclaimed
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import Unclaimed
 from normstream.schemas.decision import Purpose
 
 

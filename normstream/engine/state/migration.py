@@ -15,8 +15,9 @@ from typing import Any
 import msgspec
 
 from normstream.engine.state import quotas
-from normstream.engine.state.partition_state import SEP, Count, State, Tenancy
+from normstream.engine.state.partition_state import SEP, State
 from normstream.engine.state.store import Row, Store, packed
+from normstream.engine.state.structs import Count, Tenancy
 from normstream.engine.state.tenants import ANYONE
 from normstream.evaluators.common.amounts import add
 from normstream.evaluators.common.group_keys import current_key

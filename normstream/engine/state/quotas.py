@@ -6,7 +6,8 @@ agent, then a tenant. What is left is for those who hold little.
 
 from collections.abc import Callable, Sequence
 
-from normstream.engine.state.partition_state import SEP, Count, State
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import Count
 
 # By the first letter of a holder's name: its kind, and the fill from which its quota applies.
 _KINDS = {"c": ("conversation", 0.5), "a": ("agent", 0.7), "t": ("tenant", 0.9)}

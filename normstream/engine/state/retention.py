@@ -8,8 +8,9 @@ from typing import Any
 from normstream.engine.clock import Correction
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.engine.state import quotas
-from normstream.engine.state.partition_state import SEP, Conversation, State
+from normstream.engine.state.partition_state import SEP, State
 from normstream.engine.state.store import Store, Stored
+from normstream.engine.state.structs import Conversation
 from normstream.evaluators.common.sliding_window import SlidingWindow
 
 # Called for a key that is due to expire. True keeps it for another lifetime.

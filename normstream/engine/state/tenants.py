@@ -1,6 +1,7 @@
 """Tenant isolation: the key under which a tenant's conversation keeps its state."""
 
-from normstream.engine.state.partition_state import SEP, State, Tenancy
+from normstream.engine.state.partition_state import SEP, State
+from normstream.engine.state.structs import Tenancy
 
 ANYONE = "\x00"  # in `Tenancy.legacy`, if the log no longer says who used the conversation
 _OF_TENANT = "\x1e"  # no name contains it
