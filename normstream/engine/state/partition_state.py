@@ -117,7 +117,8 @@ class State:
         self.early = self._store("e", BufferedRecord)
         self.spending = self._store("s", Spending)
         self.lists = Lists(self._store("x", StoredPart), self._store("y", CurrentList))
-        # The other stores are small and stay in memory, so code may read their `values`.
+        # The other stores stay in memory, so code may read the keys of their `values`.
+        # A value must come from `get` or `items`, which decode what was restored.
         self.spillable: list[Store[Any]] = [
             self.ids.lasting,
             self.ids.brief,
@@ -139,7 +140,7 @@ class State:
         """The last control record, other than a policy, that outdated the allows before it."""
         if not self.executed.values:
             return self.lists.changed_at
-        return max(self.lists.changed_at, *(each.control for each in self.executed.values.values()))
+        return max(self.lists.changed_at, *(each.control for _, each in self.executed.items()))
 
     def count(self) -> int:
         """The entries that `max_entries` bounds. Other stores grow in proportion to these."""

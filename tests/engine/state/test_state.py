@@ -8,12 +8,30 @@ import pytest
 
 from normstream import Event, PolicyError
 from normstream.engine.io import DecisionOutput
-from normstream.schemas.records import Answer, Cancel, Claim, Halt, Question, Resume, Vote
+from normstream.schemas.records import (
+    Answer,
+    Cancel,
+    Claim,
+    Halt,
+    Question,
+    Resume,
+    SetExecutor,
+    Vote,
+)
 from normstream.testing import Scenario
 from tests.support.folding import Fold, call, decided, only
 
 OWN = "tests.support.own_norms"
 DAY = 86400
+
+
+def test_an_engine_with_executors_decides_after_a_restart():
+    fold = Fold()
+    fold.control(SetExecutor(tools=["pay", "refund"]))
+    fold.restart()
+    assert decided(fold.apply(call("e1", "search")))
+    assert decided(fold.apply(call("e2", "pay")))
+    assert decided(fold.apply(call("e3", "refund"), purpose="run")).verdict == "block"
 
 
 def test_ids_are_forgotten_after_the_horizon_but_endless_budgets_and_halts_are_not():
