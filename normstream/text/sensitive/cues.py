@@ -62,6 +62,8 @@ CUE_SETS = (
     CueSet(*PERSONAL_DETECTORS),
     CueSet(*NAMED_NUMBER_DETECTORS),
 )
+# For a few bytes, a call costs more than the states do.
+ALL_CUES = CueSet(*(detector for cues in CUE_SETS for detector in cues.detectors))
 
 
 class Scan:

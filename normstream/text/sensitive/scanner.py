@@ -12,7 +12,7 @@ from normstream.text.accounts import canonical_account
 from normstream.text.decoding import MAX_LAYERS, parse_container, readings
 from normstream.text.pairs import Place, pairs_in
 from normstream.text.search import LONG, searcher, surroundings
-from normstream.text.sensitive.cues import CUE_SETS, OPAQUE, Scan, scan_of
+from normstream.text.sensitive.cues import ALL_CUES, CUE_SETS, OPAQUE, Scan, scan_of
 from normstream.text.sensitive.keywords import classify_named
 from normstream.text.sensitive.patterns import Detector, Hit
 from normstream.text.sensitive.personal_data import is_card
@@ -45,6 +45,7 @@ _KNOWN_BY_NAME = frozenset({"api_key", "credential", "password", "ssn", "card"})
 # The fields of a log's records that hold free text. The others identify a record and its kind.
 _FREE_FIELDS = frozenset({"args", "content", "error", "context", "masked", "note", "reason"})
 _ANY_ESCAPE = rf"{OPAQUE.cue}|\\|\S\+\S"
+_TINY = 300  # bytes of JSON
 _FEW = 8  # items of a container
 _LONGEST_CUE = 400
 _AROUND = 120  # characters beside an escape that are decoded with it, rounded up to whole lines
@@ -181,12 +182,14 @@ class Scanner:
 
     def _prefilter(self, value: Any) -> bool:
         """Searches the value's JSON for any cue, so that most values need not be walked."""
-        if _has_long_text(value):
-            return True  # walking is quicker than reading that text twice
         try:
-            return self._may_hold(encode(value).decode())
+            data = encode(value)
         except UnicodeError:
             return True
+        if len(data) <= _TINY and data.isascii() and not ALL_CUES.cued_in(data):
+            return False
+        # Walking is quicker than reading a long text twice.
+        return _has_long_text(value) or self._may_hold(data.decode())
 
     def _wants(self, kind: str, sure: bool) -> bool:
         return kind in self._kinds and (sure or not self._sure)
