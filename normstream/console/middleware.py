@@ -10,6 +10,7 @@ from yarl import URL
 from normstream.client.operator import Refused
 from normstream.console.tokens import SignInNeeded, Visitor
 from normstream.schemas.errors import NormstreamError, Unavailable
+from normstream.streams.identity.errors import Forbidden
 from normstream.streams.signing import KeyProblem
 from normstream.text.sensitive.scanner import redact
 
@@ -30,10 +31,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
-
-
-class Forbidden(NormstreamError):
-    """A request that its sender may not make."""
 
 
 class Missing(NormstreamError):

@@ -1,11 +1,9 @@
 """HTTP server of the console."""
 
 import asyncio
-import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from aiohttp import web
 from yarl import URL
@@ -19,6 +17,7 @@ from normstream.console.recent import Recent
 from normstream.console.tokens import Access
 from normstream.schemas.errors import NormstreamError
 from normstream.streams.loop_thread import new_loop
+from normstream.streams.serving import at_stop_signal
 from normstream.streams.target import Target
 
 _STATIC = Path(__file__).with_name("static")
@@ -60,12 +59,6 @@ async def listening(app: web.Application, host: str, port: int, what: str) -> As
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
-
-
-def cancel_at_signal(work: asyncio.Future[Any]) -> None:
-    with suppress(NotImplementedError):  # on Windows
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, work.cancel)
 
 
 @asynccontextmanager
@@ -111,7 +104,7 @@ def serve(
 
     async def run() -> None:
         async with serving(target, access, host, port, url) as (address, work):
-            cancel_at_signal(work)
+            at_stop_signal(work.cancel)
             ready(address)
             await asyncio.wait([work])
 

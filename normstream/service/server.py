@@ -3,8 +3,6 @@
 import asyncio
 import gc
 import logging
-import signal
-import ssl
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -22,6 +20,7 @@ from normstream.streams.host import Host
 from normstream.streams.identity.authenticator import Authenticator
 from normstream.streams.identity.jwt_settings import JwtSettings
 from normstream.streams.loop_thread import new_loop
+from normstream.streams.serving import at_stop_signal, tls_context, url_of
 from normstream.streams.target import Target
 from normstream.streams.telemetry.http_server import Monitor
 from normstream.streams.telemetry.policy_metrics import PolicyMetrics
@@ -50,9 +49,8 @@ def serve(host: Host, target: Target, settings: Settings, monitor: Monitor) -> N
     """Until SIGTERM or SIGINT."""
 
     async def run() -> None:
-        stopping, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+        stopping = asyncio.Event()
+        at_stop_signal(stopping.set)
         try:
             async with listening(host, target, settings, monitor):
                 # The engine's state is many small objects that are never garbage.
@@ -71,7 +69,7 @@ async def listening(
     host: Host, target: Target, settings: Settings, monitor: Monitor
 ) -> AsyncIterator[str]:
     """Serves inside the block, and gives its URL."""
-    tls = _tls_context(settings)
+    tls = tls_context(settings.tls_cert, settings.tls_key)
     quotas = Quotas(settings.token_concurrency, settings.token_rate)
     async with Authenticator(target, settings.jwt) as authenticator:
         flags = flags_of(host, target.kafka, target.prefix)
@@ -104,8 +102,7 @@ async def listening(
                 await service.intents.close_idle()
 
         chores = [asyncio.create_task(keep_house()), asyncio.create_task(health.watch())]
-        name = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"http{'s' if tls else ''}://{name}:{listener.sockets[0].getsockname()[1]}"
+        url = url_of(settings.host, listener.sockets[0].getsockname()[1], is_tls=tls is not None)
         logger.info("serving decisions", extra={"url": url})
         try:
             yield url
@@ -141,22 +138,6 @@ class _Health:
         except Unavailable as error:
             return str(error)
         return None if status.policy else "no policy has been published to this log"
-
-
-def _tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if settings.tls_cert is None:
-        if settings.tls_key is not None:
-            raise NormstreamError("--tls-key needs --tls-cert")
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-    except OSError as error:
-        raise NormstreamError(
-            f"{settings.tls_cert} and its key can't be used for TLS: {error.strerror}; both must "
-            "be PEM, and the key unencrypted"
-        ) from None
-    return context
 
 
 def _connection_limit() -> int:

@@ -10,11 +10,12 @@ from prometheus_client import CollectorRegistry, Gauge
 from yarl import URL
 
 from normstream.client.operator import Operator
-from normstream.console.server import cancel_at_signal, listening
+from normstream.console.server import listening
 from normstream.slack.announcer import Announcer
 from normstream.slack.approvers import operator_for, read_key
 from normstream.slack.channel import Channel
 from normstream.slack.clicks import Clicks
+from normstream.streams.serving import at_stop_signal
 from normstream.streams.target import Target
 from normstream.streams.telemetry.http_server import Monitor
 
@@ -53,7 +54,7 @@ async def serve(
         watch = announcer.obstacles.run(every=1.0 if target.log else 15.0)
         beat = _beat(monitor, announcer)
         work = asyncio.gather(announcer.run(), announcer.feed.run(), watch, beat)
-        cancel_at_signal(work)
+        at_stop_signal(work.cancel)
         logger.info("taking clicks", extra={"port": port, "path": PATH})
         with suppress(asyncio.CancelledError):
             await work

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 import socket
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -38,6 +37,7 @@ from normstream.integrations.mcp.upstream import Server
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.wire import describe
 from normstream.streams.identity.errors import Forbidden, Unauthenticated
+from normstream.streams.serving import at_stop_signal, url_of
 
 PATH, AGENT_HEADER = "/mcp", "Normstream-Agent"
 MAX_SESSIONS, MAX_SESSIONS_OF_HOLDER = 256, 32  # each may be a process
@@ -194,14 +194,12 @@ async def listen(endpoint: Endpoint, address: Address) -> None:
     except OSError as error:
         why = error.strerror or error
         raise NormstreamError(f"can't listen on {address.host}:{address.port}: {why}") from None
-    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+    stopping = asyncio.Event()
+    at_stop_signal(stopping.set)
     web = _WebServer(config)
     serving = asyncio.create_task(web.serve([listening]))
     serving.add_done_callback(lambda _: stopping.set())
-    host, port = f"[{address.host}]" if is_v6 else address.host, listening.getsockname()[1]
-    url = f"http{'s' if address.tls_cert else ''}://{host}:{port}{PATH}"
+    url = url_of(address.host, listening.getsockname()[1], is_tls=config.is_ssl) + PATH
     print(f"normstream: listening on {url}", file=sys.stderr, flush=True)
     await stopping.wait()
     web.should_exit = True

@@ -8,4 +8,4 @@ class Unauthenticated(NormstreamError):
 
 
 class Forbidden(NormstreamError):
-    """The token is valid, and does not let its holder say this. In HTTP, 403."""
+    """A request that its sender may not make. In HTTP, 403."""

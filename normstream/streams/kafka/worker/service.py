@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import signal
 import threading
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
@@ -28,6 +27,7 @@ from normstream.streams.kafka.worker.publisher import OutputPublisher
 from normstream.streams.kafka.worker.scheduler import PartitionScheduler
 from normstream.streams.kafka.worker.task_manager import TaskManager
 from normstream.streams.loop_thread import new_loop
+from normstream.streams.serving import at_stop_signal
 from normstream.streams.signing import Keyring
 from normstream.streams.telemetry.http_server import Monitor
 
@@ -76,8 +76,7 @@ class Worker:
     async def _run(self) -> None:
         async with AsyncExitStack() as resources:
             serving = asyncio.create_task(self._serve(resources))
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+            at_stop_signal(serving.cancel)
             await asyncio.wait([serving])
             self._monitor.beat("stopping")
             _exit_after(2 * _SHUTDOWN_SECONDS)
