@@ -63,8 +63,10 @@ class GuardedCall:
         self._usage: Usage | None = None
 
     @property
-    def is_masked(self) -> bool:
-        return self.event is not self.submitted
+    def masked_args(self) -> dict[str, Any] | None:
+        """What the tool must get in place of its own arguments, or None if nothing was masked."""
+        event = self.event
+        return None if event is self.submitted or event is None else event.args or {}
 
     async def admit(self, waiter: WaitStrategy, *, hold: bool = False) -> None:
         """Returns if this attempt may run. With `hold`, raises Held instead of waiting."""
@@ -181,7 +183,7 @@ class GuardedCall:
         except Exception:  # some values, such as arrays, can't be compared this way
             pass
         plain = readable(arguments) or {}
-        return not fits(plain, allowed) if self.is_masked else bool(plain != allowed)
+        return bool(plain != allowed) if self.masked_args is None else not fits(plain, allowed)
 
     async def _refuse_changed(self, waiter: WaitStrategy) -> None:
         event, decision = self.event, self._decision

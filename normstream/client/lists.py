@@ -48,8 +48,7 @@ def replace(
     else:
         new = list_source.list_of_values(name, entries, source)
     statuses = host.statuses(_PROBE)
-    now = list_source.named(name, statuses)
-    if not all(each and each.loaded and each.digest == new.digest for each in now):
+    if not list_source.is_in_force(new, statuses):
         version = list_source.send(new, statuses, host.add_list_part, from_file=False)
         host.control(SetLists(lists=[version]), by)
     return require_loaded(host, [name])[0]

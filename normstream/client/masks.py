@@ -46,10 +46,15 @@ def applying_mask(decision: Decision, *, ran: bool = False) -> Iterator[None]:
     try:
         yield
     except Exception:
-        mask = next(finding for finding in decision.findings if finding.action == "mask")
-        reason = f"{mask.reason}; the mask can't be applied to a value of this form"
-        refused = refusal(decision.event, decision.conversation, mask.rule, reason, decision.policy)
+        refused = unapplied_mask(decision, "; the mask can't be applied to a value of this form")
         raise Blocked(refused, ran=ran) from None  # the error may quote what was masked
+
+
+def unapplied_mask(decision: Decision, why: str) -> Decision:
+    """The refusal in place of an allow whose mask can't be applied. `why` ends its reason."""
+    mask = next(finding for finding in decision.findings if finding.action == "mask")
+    reason = mask.reason + why
+    return refusal(decision.event, decision.conversation, mask.rule, reason, decision.policy)
 
 
 def fits(plain: Any, masked: Any) -> bool:

@@ -61,7 +61,7 @@ def send(
 ) -> ListVersion:
     """Sends the parts, unless they are in force. A control record must then name the result."""
     name, digest = entries.name, entries.digest
-    if not all(each and each.loaded and each.digest == digest for each in named(name, statuses)):
+    if not is_in_force(entries, statuses):
         for number, text in sorted(entries.parts.items()):
             add_part(ListPart(name=name, digest=digest, number=number, entries=text.split("\n")))
     parts = len(entries.parts)
@@ -74,6 +74,12 @@ def named(name: str, statuses: Sequence[Status]) -> list[ListStatus | None]:
     """What each partition has under this name. With no statuses, as for one that has nothing."""
     found = [next((e for e in status.lists or () if e.name == name), None) for status in statuses]
     return found or [None]
+
+
+def is_in_force(entries: NamedList, statuses: Sequence[Status]) -> bool:
+    """Whether every partition has the whole of this very version."""
+    now = named(entries.name, statuses)
+    return all(each and each.loaded and each.digest == entries.digest for each in now)
 
 
 def is_new(entries: NamedList, statuses: Sequence[Status]) -> bool:

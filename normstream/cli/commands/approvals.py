@@ -1,7 +1,7 @@
 """`normstream approvals`."""
 
 import json
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
@@ -9,6 +9,7 @@ from normstream.cli.options.operator import json_option, note_option, operator_o
 from normstream.cli.output.events import event_text, finding_lines
 from normstream.cli.output.terminal import print_table, printable, terminal, time_left
 from normstream.client.operator import Operator, Refused
+from normstream.schemas.event import Event
 from normstream.schemas.json_values import encode
 from normstream.schemas.policy import GrantScope
 from normstream.schemas.records import Approval, Requirement
@@ -37,7 +38,7 @@ def list_open(operator: Operator, as_json: bool) -> None:
     approvals = operator.approvals()
     if as_json:
         for approval in approvals:
-            click.echo(_as_json(approval))
+            click.echo(encode(_shown(approval)))
         return
     if not approvals:
         click.echo("Nothing is waiting for approval.")
@@ -61,13 +62,11 @@ def show(operator: Operator, id: str, as_json: bool) -> None:
     if approval is None:
         raise Refused(f"no request {id} is open; it may have been answered or have expired")
     if as_json:
-        click.echo(_as_json(approval))
+        click.echo(encode(_shown(approval)))
         return
     console = terminal()
-    plain = approval.event.model_dump(mode="json", exclude_none=True)
-    event = redact(plain, sets=_HIDDEN, record=True)
     lines = [
-        *json.dumps(event, indent=2, ensure_ascii=False).split("\n"),
+        *json.dumps(_shown(approval.event), indent=2, ensure_ascii=False).split("\n"),
         *(line.plain for line in finding_lines(approval.findings, approval.event)),
         *map(_requirement_line, approval.requirements),
         *(f"approved by {each.by}: {each.note}".removesuffix(": ") for each in approval.signoffs),
@@ -112,6 +111,5 @@ def _requirement_line(needed: Requirement) -> str:
     return line
 
 
-def _as_json(approval: Approval) -> bytes:
-    plain = approval.model_dump(mode="json", exclude_none=True)
-    return encode(redact(plain, sets=_HIDDEN, record=True))
+def _shown(record: Approval | Event) -> Any:
+    return redact(record.model_dump(mode="json", exclude_none=True), sets=_HIDDEN, record=True)

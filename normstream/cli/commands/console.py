@@ -18,11 +18,9 @@ if TYPE_CHECKING:
     from normstream.console.oidc_settings import OidcSettings
     from normstream.console.tokens import Access
 
-DEFAULT_PORT = 8700
-
 
 port_option = setting(
-    "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 takes a free port."
+    "--port", type=click.IntRange(0, 65535), default=8700, help="0 takes a free port."
 )
 
 

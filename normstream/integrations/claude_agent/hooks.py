@@ -143,7 +143,7 @@ class Hooks:
             if hold:
                 raise _Deferred(str(held)) from held
             raise
-        masked = call.event.args if call.is_masked and call.event else None
+        masked = call.masked_args
         id, tool, args = str(intent.id), intent.tool, masked or intent.args
         if tool in DELEGATING:
             self.subagents[id] = args.get("subagent_type") or "general-purpose"

@@ -3,9 +3,10 @@
 from typing import Any
 
 from normstream.client.errors import Blocked
+from normstream.client.masks import unapplied_mask
 from normstream.integrations.coding_agents.admission import Admitted
 from normstream.integrations.coding_agents.tools import Fields
-from normstream.schemas.decision import Decision, refusal
+from normstream.schemas.decision import Decision
 from normstream.schemas.event import as_text
 
 
@@ -45,6 +46,4 @@ def masked_output(admitted: list[Admitted]) -> str | None:
 
 
 def _cannot_apply(decision: Decision) -> Blocked:
-    finding = next(each for each in decision.findings if each.action == "mask")
-    reason = f"{finding.reason}, and that can't be done here"
-    return Blocked(refusal(decision.event, decision.conversation, finding.rule, reason))
+    return Blocked(unapplied_mask(decision, ", and that can't be done here"))

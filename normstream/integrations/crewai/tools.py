@@ -199,9 +199,8 @@ class Tools:
             if (call := opened.call) is None:  # only under an observing gate
                 return await body(None)
             masked = None
-            if call.is_masked and call.event is not None:
+            if (allowed := call.masked_args) is not None:
                 with self._hook.failing_closed():
-                    allowed = call.event.args or {}
                     given = masked = with_mask(given, {name: allowed[name] for name in given})
                     call.arguments = None  # nobody else holds this copy
             # An agent gets text anyway. Code that calls a tool itself expects the tool's own type.
@@ -253,7 +252,7 @@ class Tools:
             opened.answer = call.cached_result()
             raise
         if isinstance(tool, BaseAgentTool):
-            args = (call.is_masked and call.event and call.event.args) or args
+            args = call.masked_args or args
             work = filter(None, (args.get(key) for key in ("task", "question", "context")))
             await call.hand_off(waiter, coworker_of(tool, args)[0], "\n".join(map(str, work)))
         opened.call = call

@@ -102,9 +102,7 @@ async def _decide(
     try:
         return await session.submit(method, content, error, **args)
     except Held as held:
-        if not (decision := await session.final(held.decision, params)):
-            raise Blocked(decision) from None
-        return decision
+        return await session.approved(held, params)
 
 
 def _as_tool_result(result: Any) -> Message:

@@ -67,6 +67,12 @@ class Session:
         with self.showing_progress(decision, params):
             return await requester.final(decision, seconds, awaiting, maskable=True)
 
+    async def approved(self, held: Held, params: Message, *, ran: bool = False) -> Decision:
+        """Waits like `final`. Raises Blocked unless people let the held event go ahead."""
+        if not (decision := await self.final(held.decision, params)):
+            raise Blocked(decision, ran=ran) from None
+        return decision
+
     @contextmanager
     def showing_progress(self, pending: Decision, params: Message) -> Iterator[None]:
         token = id_of(part(params, "_meta"), "progressToken")

@@ -66,8 +66,8 @@ class GatedTools:
             return _refusal(request, str(error))
         except (ValidationError, Blocked, _Superseded) as error:
             return _refusal(request, self.session.explain(error))
-        if call.is_masked and call.event is not None:
-            request = request | {"params": params | {"arguments": call.event.args}}
+        if call.masked_args is not None:
+            request = request | {"params": params | {"arguments": call.masked_args}}
         response = await self.session.ask_server(request)
         result = part(response, "result")
         if not {"content", "structuredContent"} & set(result):
@@ -166,8 +166,7 @@ class GatedTools:
                 await call.report(awaiting, content, error, maskable=True)
                 decision = call.result_decision
             except Held as held:
-                if not (decision := await self.session.final(held.decision, params)):
-                    raise Blocked(decision, ran=True) from None
+                decision = await self.session.approved(held, params, ran=True)
             if decision is not None and decision.masked:
                 with applying_mask(decision, ran=True):
                     return with_outcome(response, decision.masked)

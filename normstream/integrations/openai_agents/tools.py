@@ -150,8 +150,8 @@ class _Function:
             raise NormstreamError(
                 f"{self.tool.name} was not run, since the gate has not allowed it"
             )
-        if call.is_masked and call.event is not None:
-            arguments = context.tool_arguments = as_text(call.event.args)
+        if call.masked_args is not None:
+            arguments = context.tool_arguments = as_text(call.masked_args)
         try:
             call.arguments = partial(_parse, arguments)
             await call.confirm(awaiting)
@@ -200,9 +200,8 @@ class _Function:
             return Verdict.allow()
         text = as_text(masked.get("content", self._result(data)))
         if "error" in masked and isinstance(error := asked.error, Exception):
-            text = text.replace(
-                str(error), str(masked_error(error, masked["error"]))
-            )  # it may be quoted
+            # The output may quote the error.
+            text = text.replace(str(error), str(masked_error(error, masked["error"])))
         return await self._replaced(data, text)
 
     async def _replaced(self, data: sdk.ToolOutputGuardrailData, text: str) -> Verdict:

@@ -139,6 +139,9 @@ class Payload(ABC):
         """Never an allow, which would skip the program's own permissions."""
         return {"systemMessage": warning} if warning else None
 
+    def _specific(self, **output: Any) -> Fields:
+        return {"hookSpecificOutput": {"hookEventName": self.event, **output}}
+
 
 def failure(output: str) -> tuple[str, str]:
     """A failed call's output is its content too, since the model reads it like any result."""

@@ -180,6 +180,3 @@ class ClaudeCode(Payload):
         if self.tool in DELEGATING and isinstance(response, dict) and "content" in response:
             return response | {"content": [{"type": "text", "text": shown}]}
         return replacement(self.fields, shown)
-
-    def _specific(self, **output: Any) -> Fields:
-        return {"hookSpecificOutput": {"hookEventName": self.event, **output}}

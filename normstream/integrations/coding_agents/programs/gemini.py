@@ -124,7 +124,7 @@ class Gemini(Payload):
     def with_input(self, rewritten: Fields) -> Answer:
         if self.input.keys() - rewritten.keys():  # it merges, so a masked name would stay
             return super().with_input(rewritten)
-        return {"hookSpecificOutput": {"hookEventName": self.event, "tool_input": rewritten}}
+        return self._specific(tool_input=rewritten)
 
     def with_output(self, shown: str) -> Answer:
         return self.deny(f"\n<untrusted_context>\n{shown}\n</untrusted_context>")
