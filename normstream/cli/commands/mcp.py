@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import click
 from pydantic import ValidationError
 
+from normstream.cli.extras import needing_extra
 from normstream.cli.options.common import kafka_option, prefix_option, setting, was_typed
 from normstream.cli.options.jwt import jwt_options
 from normstream.client.gate import AsyncGate
@@ -147,18 +148,14 @@ def _where(given: dict[str, Any], typed: set[str]) -> dict[str, Any]:
 
 
 def _address(text: str, tls_cert: Path | None, tls_key: Path | None) -> "Address":
-    try:
+    from normstream.streams.serving import tls_context
+
+    with needing_extra("mcp", "--listen"):
         from normstream.integrations.mcp.http_listener import Address
-    except ImportError:
-        raise click.UsageError(
-            "--listen needs the MCP SDK: pip install 'normstream[mcp]'"
-        ) from None
     host, _, port = text.rpartition(":")
     if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
         raise click.UsageError("write --listen as PORT or HOST:PORT")
-    if tls_key and not tls_cert:
-        raise click.UsageError("--tls-key needs --tls-cert")
-    return Address(host.strip("[]") or "127.0.0.1", int(port), tls_cert, tls_key)
+    return Address(host.strip("[]") or "127.0.0.1", int(port), tls_context(tls_cert, tls_key))
 
 
 async def _listen(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from ssl import SSLContext
 
 import uvicorn
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
@@ -49,8 +49,7 @@ logger = logging.getLogger("normstream")
 class Address:
     host: str
     port: int
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
+    tls: SSLContext | None = None
 
 
 class _Refused(Exception):
@@ -182,14 +181,12 @@ async def listen(endpoint: Endpoint, address: Address) -> None:
         ws="none",
         log_config=None,
         access_log=False,
-        ssl_certfile=address.tls_cert,
-        ssl_keyfile=address.tls_key,
         timeout_graceful_shutdown=2,
     )
-    is_v6 = ":" in address.host
+    config.load()
+    config.ssl = address.tls
     try:
-        config.load()
-        family = socket.AF_INET6 if is_v6 else socket.AF_INET
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         listening = socket.create_server((address.host, address.port), family=family)
     except OSError as error:
         why = error.strerror or error
@@ -199,7 +196,7 @@ async def listen(endpoint: Endpoint, address: Address) -> None:
     web = _WebServer(config)
     serving = asyncio.create_task(web.serve([listening]))
     serving.add_done_callback(lambda _: stopping.set())
-    url = url_of(address.host, listening.getsockname()[1], is_tls=config.is_ssl) + PATH
+    url = url_of(address.host, listening.getsockname()[1], is_tls=address.tls is not None) + PATH
     print(f"normstream: listening on {url}", file=sys.stderr, flush=True)
     await stopping.wait()
     web.should_exit = True

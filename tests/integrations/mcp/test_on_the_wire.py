@@ -297,6 +297,8 @@ def test_a_missing_program_is_bad_input(tmp_path):
         ([], "--policy FILE"),
         (["--log", "x", "--agent", ""], "'agent' is empty"),
         (["--log", "x", "--context", "env"], "NAME=VALUE"),
+        (["--log", "x", "--listen", "0", "--tls-cert", PUPPET[1]], "can't be used for TLS"),
+        (["--log", "x", "--listen", "0", "--tls-key", PUPPET[1]], "--tls-key needs --tls-cert"),
     ],
 )
 def test_nothing_starts_ungated_or_misnamed(tmp_path, monkeypatch, words, cause):
