@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from sqlglot import exp
+from sqlglot import Tokenizer, exp
 
 from normstream.text.parsers import sql_functions
 from normstream.text.parsers.sql_filters import narrows
@@ -112,7 +112,10 @@ def _read_statement(text: str, dialect: str | None) -> list[Statement]:
         if isinstance(tree, exp.Query | exp.Values) or type(tree) in _KINDS:
             assert tree is not None
             return _Walk(tree, dialect).statements()
-    raise ValueError(f"the statement that starts with '{text.split()[0][:20]}' is not understood")
+    # Any other word is the caller's own text, and may be a secret.
+    first = text.split()[0].upper()
+    which = f"the {first} statement" if first in Tokenizer.KEYWORDS else "a statement in it"
+    raise ValueError(f"{which} is not understood")
 
 
 def _usual_dialects(text: str) -> tuple[str, ...]:

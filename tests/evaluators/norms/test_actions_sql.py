@@ -55,3 +55,11 @@ def test_the_dialect_is_the_policys():
     args, permitted = {"sql": "SELECT 'O\\'Brien'"}, {"analyst": ["select"]}
     assert not decide("db", args, permitted=permitted)
     assert decide("db", args, permitted=permitted, sql_dialect="mysql")
+
+
+def test_the_reason_for_unreadable_sql_quotes_no_secret_of_an_earlier_event():
+    norm = {"name": "reads", "use": "actions", "permitted": {"analyst": ["select"]}}
+    with Scenario({"default": "allow", "norms": [norm]}) as scenario:
+        scenario.message("user", {"password": "tr0ub4dorxyz"})
+        refused = scenario.call("analyst", "db.query", {"sql": "tr0ub4dorxyz now please"})
+    assert "not understood" in refused.reason and "tr0ub4dor" not in refused.reason.lower()

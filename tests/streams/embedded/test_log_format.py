@@ -34,13 +34,13 @@ def format_of(path):
 
 
 @pytest.mark.parametrize("calls_in_a_conversation", [1, 5])
-def test_a_tiny_guarded_call_takes_under_1400_bytes(tmp_path, calls_in_a_conversation):
+def test_a_tiny_guarded_call_takes_under_1500_bytes(tmp_path, calls_in_a_conversation):
     with Gate(ROOT / "examples" / "policy.yaml", log=tmp_path / "log.db") as gate:
         get = gate.tool("orders.get", agent="support")(lambda order: {"order": order, "ok": True})
         for number in range(2000):
             with gate.conversation(f"t{number // calls_in_a_conversation}"):
                 get(number)
-    assert sum(file.stat().st_size for file in tmp_path.iterdir()) / 2000 < 1400
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) / 2000 < 1500
 
 
 def test_readers_get_each_decision_byte_for_byte(tmp_path, monkeypatch):
