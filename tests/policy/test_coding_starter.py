@@ -47,7 +47,8 @@ psql -c 'select * from users' -c '\dt'; sqlite3 a.db 'delete from t where id = 1
 ssh build uptime; kill 1234; ps aux | grep node; systemctl status nginx; crontab -l
 normstream check policy.yaml; cat policy.yaml
 find . -name __pycache__ -type d -exec rm -rf {} +; rm -rf .turbo .nuxt
-git checkout -B fix/a; git switch -C fix/a; git branch -m a b; git tag -a v1 -m v1; git checkout --detach main; git fetch origin pull/1/head:a
+git checkout -B fix/a; git switch -C fix/a; git branch -m a b; git tag -a v1 -m v1
+git checkout --detach main; git fetch origin pull/1/head:a
 grep -rn password src/; grep -rn max_tokens .; grep -r API_KEY --include=*.py .; rg secret
 set -x; declare -a list; echo $TOKENIZERS_PARALLELISM; redis-cli keys 'del*'
 aws s3 cp --profile dev s3://a/b .; http GET example.com/a?b=1; pytest tests/test_db_reset.py
