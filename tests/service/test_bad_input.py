@@ -127,9 +127,13 @@ def test_one_token_cannot_take_everything(tmp_path):
     with service_on_thread(POLICY, where["log"], token_concurrency=3) as url:
         greedy, other = (Client(url, new_token(where, name)) for name in ("greedy", "other"))
         with ExitStack() as stack:
-            for _ in range(3):
+
+            def is_refused_after_another_slow_request():
                 stack.enter_context(connect(url)).sendall(head(greedy.token, 100))
-            eventually(lambda: greedy.request("check", call())[0] == 429)
+                return greedy.request("check", call())[0] == 429
+
+            # A slow request may itself be refused, while the quick one holds the last place.
+            eventually(is_refused_after_another_slow_request, timeout=5)
             assert "limit of 3 open requests" in greedy.request("check", call())[1]["detail"]
             assert other("check", call())["verdict"] == "allow"
         eventually(lambda: greedy.request("check", call())[0] == 200)

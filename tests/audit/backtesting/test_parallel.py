@@ -57,6 +57,7 @@ def test_several_processes_give_the_result_of_one(open_log, tmp_path, caplog):
     alone = backtest(file, archive, processes=1)
     assert {"cap", "thrice", "huge", "banned"} <= {change.rule for change in alone.changes}
     assert 0 < alone.counterfactual < alone.events
+    caplog.clear()
     with caplog.at_level(logging.WARNING):
         assert encode(backtest(file, archive, processes=3)) == encode(alone)
     assert not caplog.records
