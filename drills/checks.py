@@ -58,7 +58,8 @@ class Checker:
         ]
 
     def _allowed(self):
-        policies = (each["change"]["policy"] for each in self._evidence.others["control"])
+        changes = (each["change"] for each in self._evidence.others["control"])
+        policies = (change["policy"] for change in changes if change["do"] == "policy")
         versions = {policy_hash(policy): int(policy["version"]) for policy in policies}
         for job in self._ran:
             if not (allows := self._allows(job)):
