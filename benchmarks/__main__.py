@@ -13,6 +13,7 @@ from tests.support.shared import ROOT, SHARED
 
 NAMES = (
     "gate",
+    "durability",
     "social_norms",
     "worker",
     "round_trip",

@@ -1,4 +1,4 @@
-"""Seconds until every partition decides again, after one of two workers is stopped or killed.
+"""The longest that a partition doesn't answer, when one of two workers is stopped or killed.
 
 The workers hold 100,000 conversations of the public traces' first three events. The last
 release's workers then do the same.
@@ -23,6 +23,10 @@ def conversations(events):
             yield event | {"conversation": f"c{number}"}
 
 
+def deciding(worker):
+    return worker.metric("normstream_partitions", state="deciding")
+
+
 def failovers(kafka, events, *, release):
     results = {}
     with workers(kafka, policy_for(events), count=2, release=release) as pair:
@@ -39,11 +43,16 @@ def failovers(kafka, events, *, release):
                 if len(pair.running) < 2:
                     pair.start()
                 operator.status()
-                leaving, started = pair.running[0], time.monotonic()
+                (leaving, staying), longest = pair.running, 0.0
+                partitions = deciding(leaving) + deciding(staying)
                 leaving.send_signal(number)
-                leaving.wait_until(lambda worker=leaving: not worker.is_ready, "stopping")
-                operator.status()  # a record through each partition
-                results[name] = round(time.monotonic() - started, 2)
+                # A worker that is stopping answers a little longer, so one probe is not enough.
+                while deciding(staying) < partitions:
+                    started = time.monotonic()
+                    operator.status()  # a record through each partition
+                    longest = max(longest, time.monotonic() - started)
+                    time.sleep(0.02)
+                results[name] = round(longest, 2)
                 leaving.wait()
     return results
 

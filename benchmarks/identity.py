@@ -18,7 +18,7 @@ def call(conversation):
     return Event(conversation=conversation, kind="tool_call", agent="bot", tool="read", tenant="t")
 
 
-async def measure(log):
+async def _measure(log):
     token = new_token({"log": log}, agents=["bot*"], tenant="t")
     async with Authenticator(Target(log)) as authenticator:
         holder = await authenticator.authenticate(token)
@@ -34,7 +34,10 @@ async def measure(log):
         return figures | race(checks, names)
 
 
-if __name__ == "__main__":
+def measure() -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        figures = asyncio.run(measure(Path(folder) / "log.db"))
-    print(json.dumps(figures, indent=2, ensure_ascii=False))
+        return asyncio.run(_measure(Path(folder) / "log.db"))
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(), indent=2, ensure_ascii=False))
