@@ -20,7 +20,7 @@ test: ## Run the tests, two folders at a time; ARGS go to pytest
 	@$(MAKE) --no-print-directory -j3 env-crewai tools models
 	$(PYTEST) -m "not programs $(AND_AT_HAND)" $(ARGS)
 
-test-programs: ## Run the tests that need Claude Code's CLI, CrewAI or a cluster
+test-programs: ## Run the tests that need large outside programs or a cluster
 	@$(MAKE) --no-print-directory -j3 env env-crewai tools TOOLS=--all
 	$(PYTEST) -m "programs $(AND_AT_HAND)" $(ARGS)
 

@@ -28,7 +28,10 @@ settings.register_profile(
 settings.load_profile("deterministic")
 
 # Claude Code's CLI, CrewAI's own environment, and the drills' three brokers.
-_NEEDS_PROGRAMS = re.compile(r"tests/(drills/|integrations/hooks/(test_environments|.*claude))")
+_NEEDS_PROGRAMS = re.compile(
+    r"tests/(drills/|integrations/hooks/(test_environments|.*claude)"
+    r"|streams/kafka/test_(own_broker|failover)|sinks/archive/test_kafka_to_s3)"
+)
 
 
 @pytest.hookimpl(tryfirst=True)
