@@ -1,17 +1,21 @@
-"""The admin client: topics, offsets and consumer groups, as coroutines."""
+"""The admin client: topics, offsets and consumer groups, as coroutines.
+
+librdkafka's admin client aborts the process if the connection drops during a request to a group's
+coordinator. So those requests go through aiokafka, or through a consumer.
+"""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import errors as aiokafka_errors
 from aiokafka.admin import AIOKafkaAdminClient
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     KafkaError,
     KafkaException,
     TopicCollection,
@@ -49,7 +53,8 @@ class Admin:
     """Its methods raise KafkaException. Open one with `Brokers.admin`."""
 
     def __init__(self, config: Mapping[str, Any], aiokafka_options: Mapping[str, Any]) -> None:
-        self._aiokafka_options = aiokafka_options
+        self._config, self._aiokafka_options = config, aiokafka_options
+        self._committers: dict[str, Any] = {}  # consumers that join nothing, by group
         self._errors: list[KafkaError] = []  # of the connections
         # A short cache, so that a lookup soon finds a partition's new leader.
         own: dict[str, Any] = {"error_cb": self._errors.append, "metadata.max.age.ms": 2000}
@@ -72,6 +77,7 @@ class Admin:
     def close(self) -> None:
         """Blocks. The client has no other way to close than to lose its last reference."""
         self._client = None
+        self._committers.clear()
 
     async def broker_count(self) -> int:
         return len((await self._ask(self._client.describe_cluster())).nodes)
@@ -130,14 +136,12 @@ class Admin:
 
     async def member_count(self, group: str) -> int | None:
         """None if this client may not look at the group."""
-        asked = self._client.describe_consumer_groups([group])
         try:
-            found = await self._ask_each(asked, ignoring=[KafkaError.GROUP_ID_NOT_FOUND])
+            return await _retry(lambda: self._count_members(group))
         except KafkaException as error:
             if is_denial(error.args[0]):
                 return None
             raise
-        return len(found[group].members) if found else 0
 
     async def committed(
         self, group: str, partitions: Collection[Partition]
@@ -154,16 +158,41 @@ class Admin:
     async def commit(self, group: str, commits: Mapping[Partition, Commit]) -> None:
         """For a group that has no members."""
         offsets = [TopicPartition(*partition, *commit) for partition, commit in commits.items()]
-        asked = [ConsumerGroupTopicPartitions(group, offsets)]
-        found = await self._retrying(lambda: self._client.alter_consumer_group_offsets(asked))
-        require_success(found[group].topic_partitions)
+        if group not in self._committers:
+            # The session's timeout is also how long a commit waits for a coordinator.
+            timeouts = ("session.timeout.ms", "socket.timeout.ms")
+            own: dict[str, Any] = {"group.id": group, "enable.auto.commit": False}
+            own |= dict.fromkeys(timeouts, REQUEST_SECONDS * 1000)
+            self._committers[group] = Consumer({**self._config, **own})
+        consumer = self._committers[group]
+
+        def send() -> list[TopicPartition]:
+            consumer.poll(0)  # it renews the login, and keeps errors from piling up
+            return require_success(consumer.commit(offsets=offsets, asynchronous=False))
+
+        await _retry(lambda: on_thread(send))
+
+    async def _count_members(self, group: str) -> int:
+        async with self._aiokafka_admin() as client:
+            [response] = await client.describe_consumer_groups([group])
+        code, _, _, _, _, members, *_ = response.groups[0]
+        if code not in (0, KafkaError.GROUP_ID_NOT_FOUND):
+            raise KafkaException(KafkaError(code))
+        return len(members)
 
     async def _fetch_commits(self, group: str, partitions: Collection[Partition]) -> dict[Any, Any]:
-        """Uses aiokafka, because confluent-kafka's admin client is unsafe for this request.
+        """Not through a consumer, which reads past the end of metadata that aiokafka wrote."""
+        async with self._aiokafka_admin() as client:
+            found = await client.list_consumer_group_offsets(group, partitions=list(partitions))
+        # aiokafka drops the error of a coordinator that is loading or has moved. Only then is a
+        # partition missing from the answer: one with no commit has the offset -1.
+        if not found.keys() >= set(partitions):
+            reason = f"the coordinator of {group} is loading or has moved"
+            raise KafkaException(KafkaError(KafkaError.COORDINATOR_NOT_AVAILABLE, reason))
+        return dict(found)
 
-        That one crashes the process when the group's coordinator has moved, and reads past the end
-        of metadata that another client wrote.
-        """
+    @asynccontextmanager
+    async def _aiokafka_admin(self) -> AsyncIterator[Any]:
         client = AIOKafkaAdminClient(
             **self._aiokafka_options,
             client_id="normstream",
@@ -171,7 +200,7 @@ class Admin:
         )
         try:
             await client.start()
-            found = await client.list_consumer_group_offsets(group, partitions=list(partitions))
+            yield client
         except (aiokafka_errors.KafkaError, OSError) as error:
             number = getattr(error, "errno", None) or 0
             is_answer = isinstance(error, aiokafka_errors.BrokerResponseError) and number > 0
@@ -179,12 +208,6 @@ class Admin:
             raise KafkaException(KafkaError(code, str(error) or repr(error))) from None
         finally:
             await client.close()
-        # aiokafka drops the error of a coordinator that is loading or has moved. Only then is a
-        # partition missing from the answer: one with no commit has the offset -1.
-        if not found.keys() >= set(partitions):
-            reason = f"the coordinator of {group} is loading or has moved"
-            raise KafkaException(KafkaError(KafkaError.COORDINATOR_NOT_AVAILABLE, reason))
-        return dict(found)
 
     async def _ask(self, request: Future[Any]) -> Any:
         self._client.poll(0)  # or the connections' errors would pile up in a long-lived client
