@@ -15,7 +15,8 @@ from normstream.schemas.decision import Decision
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event, new_event_id
 from normstream.schemas.json_values import digest_of
-from normstream.schemas.records import Probe, Run, Status
+from normstream.schemas.records import Probe, Run
+from normstream.schemas.replies import Status
 from normstream.schemas.wire import encode_record
 
 

@@ -8,7 +8,8 @@ from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.schemas.errors import PolicyError, Unavailable, suggest
 from normstream.schemas.lists import ListSource
 from normstream.schemas.policy import Policy
-from normstream.schemas.records import ListStatus, ListVersion, Probe, SetLists
+from normstream.schemas.records import ListVersion, Probe, SetLists
+from normstream.schemas.replies import ListStatus
 from normstream.streams import list_source
 from normstream.streams.host import Host
 

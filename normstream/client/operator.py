@@ -25,22 +25,18 @@ from normstream.schemas.records import (
     Control,
     Grant,
     Halt,
-    HaltHistory,
-    ListStatus,
     Message,
-    Obstacles,
     Preview,
     Probe,
-    Receipt,
     Resume,
     Revoke,
     SetExecutor,
     SetLists,
     SetPolicy,
-    Status,
     Vote,
     partition_of,
 )
+from normstream.schemas.replies import HaltHistory, ListStatus, Obstacles, Receipt, Status
 from normstream.schemas.settings import parse_duration
 from normstream.schemas.wire import describe
 from normstream.streams.embedded.host import EmbeddedHost

@@ -12,7 +12,8 @@ from normstream.schemas.decision import Decision
 from normstream.schemas.errors import PolicyError
 from normstream.schemas.event import Event, new_id, serialize
 from normstream.schemas.identity import with_identity
-from normstream.schemas.records import Probe, Response
+from normstream.schemas.records import Probe
+from normstream.schemas.replies import Response
 from normstream.streams.embedded.host import EmbeddedHost
 from normstream.streams.host import Host, Request
 from normstream.streams.policy_source import PolicySource, open_policy

@@ -15,7 +15,8 @@ from normstream.client.errors import UNDECIDED, error_for, redacted
 from normstream.schemas.decision import INVALID, POLICY_CHANGED, Decision, Purpose, refusal
 from normstream.schemas.errors import InvalidRecord, NormstreamError, Unavailable
 from normstream.schemas.event import Event, content_digest, serialize
-from normstream.schemas.records import AboutEvent, Cancel, Claim, Message, Response, Watch
+from normstream.schemas.records import AboutEvent, Cancel, Claim, Message, Watch
+from normstream.schemas.replies import Response
 from normstream.schemas.wire import cancel_of, encode_record
 from normstream.streams.host import Host, Request
 from normstream.streams.telemetry.tracing import with_current_trace

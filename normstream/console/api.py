@@ -30,7 +30,8 @@ from normstream.schemas.decision import HALTED, DecisionRecord
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import Name
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import HaltHistory, Message
+from normstream.schemas.records import Message
+from normstream.schemas.replies import HaltHistory
 from normstream.streams.telemetry.lag import Backlog
 
 PAGE = 100

@@ -13,7 +13,8 @@ from normstream.console.operator_calls import OperatorCalls
 from normstream.console.presenters import Json, Presenter
 from normstream.console.sightings import Sightings
 from normstream.schemas.event import Name
-from normstream.schemas.records import HaltHistory, Message
+from normstream.schemas.records import Message
+from normstream.schemas.replies import HaltHistory
 
 _MAX_LISTED = 200
 

@@ -12,7 +12,8 @@ from normstream.client.operator import Operator
 from normstream.console.single_flight import SingleFlight
 from normstream.schemas.decision import Finding
 from normstream.schemas.errors import NormstreamError
-from normstream.schemas.records import Approval, HaltHistory
+from normstream.schemas.records import Approval
+from normstream.schemas.replies import HaltHistory
 from normstream.streams.target import Target
 from normstream.streams.telemetry.lag import measure_lag
 

@@ -17,7 +17,8 @@ from normstream.evaluators.reasons import stored_reason, stored_reasons
 from normstream.schemas.decision import STOPPING, STRENGTH, DecisionRecord, Finding, Signoff
 from normstream.schemas.event import Event, as_text
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import Approval, Budget, Grant, HaltHistory, Order
+from normstream.schemas.records import Approval, Grant
+from normstream.schemas.replies import Budget, HaltHistory, Order
 from normstream.sinks.redaction import Redactor
 from normstream.text.sensitive.scanner import REDACTED, free_fields, kinds_in, redact
 

@@ -16,12 +16,11 @@ from normstream.schemas.records import (
     Halt,
     ListVersion,
     Probe,
-    Receipt,
     Resume,
     SetExecutor,
     SetLists,
-    Status,
 )
+from normstream.schemas.replies import Receipt, Status
 
 
 def take_control(state: State, entry: LogEntry, control: Control) -> None:

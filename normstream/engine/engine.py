@@ -33,7 +33,8 @@ from normstream.schemas import records
 from normstream.schemas.decision import Finding
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event
-from normstream.schemas.records import Approval, Question, Receipt, Reserve
+from normstream.schemas.records import Approval, Question, Reserve
+from normstream.schemas.replies import Receipt, Status
 
 __all__ = ["VERSION", "Engine"]
 
@@ -153,7 +154,7 @@ class Engine:
     def open_approvals(self) -> list[Approval]:
         return self._queue.open_approvals()
 
-    def status(self, probe: records.Probe) -> records.Status:
+    def status(self, probe: records.Probe) -> Status:
         return control.status(self._state, probe)
 
     def workload(self) -> Workload:

@@ -20,7 +20,7 @@ from normstream.evaluators.step import Step
 from normstream.schemas.decision import Decision, Finding, Verdict, trusted_decision
 from normstream.schemas.definitions import PIN_SLOT, PINNED
 from normstream.schemas.event import Event, is_generated
-from normstream.schemas.records import Receipt
+from normstream.schemas.replies import Receipt
 from normstream.schemas.wire import read_event
 
 _NO_STATES: dict[str, Any] = {}

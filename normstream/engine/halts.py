@@ -10,7 +10,8 @@ from normstream.evaluators.reasons import stored_reason
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.schemas.decision import HALTED, Finding
 from normstream.schemas.event import Event
-from normstream.schemas.records import Halt, HaltHistory, Order, Resume
+from normstream.schemas.records import Halt, Resume
+from normstream.schemas.replies import HaltHistory, Order
 
 _HALTS_SHOWN, _RESUMES_KEPT = 200, 50
 _MAX_ORDERS = 10  # of one halt: the first, and the latest

@@ -18,7 +18,8 @@ from normstream.schemas.event import (
     replace_unchecked,
     serialize,
 )
-from normstream.schemas.records import AboutEvent, Cancel, Claim, Waiting, Watch
+from normstream.schemas.records import AboutEvent, Cancel, Claim, Watch
+from normstream.schemas.replies import Waiting
 
 MAX_LISTENERS = 64
 CANCELLED = Finding(

@@ -16,9 +16,8 @@ from normstream.schemas.records import (
     Rejection,
     Release,
     Reserve,
-    Response,
-    Waiting,
 )
+from normstream.schemas.replies import Response, Waiting
 
 
 class LogEntry(Struct, gc=False):

@@ -17,7 +17,8 @@ from normstream.evaluators.reasons import stored_findings
 from normstream.evaluators.step import Unevaluable
 from normstream.schemas.decision import STRENGTH
 from normstream.schemas.json_values import to_plain
-from normstream.schemas.records import Ask, Obstacles, Preview
+from normstream.schemas.records import Ask, Preview
+from normstream.schemas.replies import Obstacles
 
 
 def obstacles(state: State, preview: Preview) -> Obstacles:

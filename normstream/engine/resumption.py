@@ -9,7 +9,7 @@ from normstream.engine.state.partition_state import State, conversation_of
 from normstream.engine.state.structs import PendingEvent
 from normstream.schemas import records
 from normstream.schemas.decision import Finding
-from normstream.schemas.records import Receipt
+from normstream.schemas.replies import Receipt
 
 _LATE = "no answer came in time"
 _NOT_OPEN = "this request is not open; it was answered or has expired"

@@ -22,7 +22,8 @@ from normstream.schemas.decision import Decision
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.event import DEFAULT_CONVERSATION, USER, Event, Kind, Usage, as_text
 from normstream.schemas.json_values import digest_of
-from normstream.schemas.records import Probe, Status, Upcoming, Watch
+from normstream.schemas.records import Probe, Upcoming, Watch
+from normstream.schemas.replies import Status
 
 # Results under these names carry no content. As messages they would look like a loop.
 MODEL_TURN = "normstream.model"

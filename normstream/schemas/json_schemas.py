@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from normstream.schemas import records
 from normstream.schemas.decision import Decision, DecisionRecord
 from normstream.schemas.event import Event
+from normstream.schemas.replies import Receipt, Status, Waiting
 
 Schema = dict[str, Any]
 # Few validators know Unicode's classes, so the schemas leave invisible characters to the engine.
@@ -27,7 +28,7 @@ WIRE = {
     ),
     "decision": Described(DecisionRecord, "A decision, with its event and its place in the log."),
     "reply": Described(
-        Decision | records.Waiting | records.Status | records.Receipt,
+        Decision | Waiting | Status | Receipt,
         "What the publisher of a record is told, if it names a caller.",
     ),
     "approval": Described(records.Approval, "An event that is held for people to answer."),

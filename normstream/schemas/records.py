@@ -1,17 +1,17 @@
-"""Record models: everything on a log besides events, and the engine's questions and replies."""
+"""Record models: everything on a log besides events, and the engine's questions."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from normstream.schemas.decision import Decision, Finding, Signoff, Verdict
+from normstream.schemas.decision import Finding, Signoff
 from normstream.schemas.event import IDENTITY, Event, Kind, Name, PlainObject
 from normstream.schemas.judges import JudgeBudget
 from normstream.schemas.policy import GrantScope
 
 
-def _added(default: Any, description: str) -> Any:
+def added(default: Any, description: str) -> Any:
     """A field that earlier releases lack. It is omitted while unset, so old signatures verify."""
     return Field(default, description=description, exclude_if=lambda value: value == default)
 
@@ -23,8 +23,8 @@ class Message(BaseModel):
 class AboutEvent(Message):
     conversation: Name
     event: Name
-    tenant: Name | None = _added(None, "The event's.")
-    identity: PlainObject | None = _added(None, IDENTITY)
+    tenant: Name | None = added(None, "The event's.")
+    identity: PlainObject | None = added(None, IDENTITY)
 
 
 class Claim(AboutEvent):
@@ -32,7 +32,7 @@ class Claim(AboutEvent):
 
     kind: Literal["claim"] = "claim"
     digest: str | None = Field(default=None, description="Of the event the claimant would run.")
-    maskable: bool = _added(False, "As on an event.")
+    maskable: bool = added(False, "As on an event.")
 
 
 class Cancel(AboutEvent):
@@ -45,7 +45,7 @@ class Watch(AboutEvent):
     """Asks for an event's final decision, now or when there is one."""
 
     kind: Literal["watch"] = "watch"
-    maskable: bool = _added(False, "As on an event.")
+    maskable: bool = added(False, "As on an event.")
 
 
 class Upcoming(Message):
@@ -82,13 +82,13 @@ class Probe(Message):
     kind: Literal["probe"] = "probe"
     conversation: Name | None = None
     budgets: bool = False
-    identity: PlainObject | None = _added(None, IDENTITY)
-    upcoming: Upcoming | None = _added(None, "Asks whether this event could be stopped.")
-    tool_names: list[Name] | None = _added(None, "Asks which names of one tool the policy uses.")
-    details: bool = _added(False, "Asks for the halts' histories and the budgets' conversations.")
-    preview: Preview | None = _added(None, "Asks for the obstacles to an approval.")
-    grants: bool = _added(False, "Asks for the grants in force.")
-    lists: bool = _added(False, "Asks for the named lists in force.")
+    identity: PlainObject | None = added(None, IDENTITY)
+    upcoming: Upcoming | None = added(None, "Asks whether this event could be stopped.")
+    tool_names: list[Name] | None = added(None, "Asks which names of one tool the policy uses.")
+    details: bool = added(False, "Asks for the halts' histories and the budgets' conversations.")
+    preview: Preview | None = added(None, "Asks for the obstacles to an approval.")
+    grants: bool = added(False, "Asks for the grants in force.")
+    lists: bool = added(False, "Asks for the named lists in force.")
 
 
 class Tick(Message):
@@ -111,8 +111,8 @@ class Run(Message):
     cost: float | None = None
     violations: list[Finding]
     outcome: Literal["passed", "blocked", "error"]
-    tenant: Name | None = _added(None, "The conversation's.")
-    identity: PlainObject | None = _added(None, IDENTITY)
+    tenant: Name | None = added(None, "The conversation's.")
+    identity: PlainObject | None = added(None, IDENTITY)
 
 
 class Signed(Message):
@@ -144,8 +144,8 @@ class Vote(Signed):
     by: Name
     approve: bool
     note: str = Field(default="", max_length=2000)
-    grant: GrantScope | None = _added(None, "Also approves later uses of the same call or tool.")
-    lasts: Annotated[float, Field(gt=0)] | None = _added(None, "Seconds until the grant ends.")
+    grant: GrantScope | None = added(None, "Also approves later uses of the same call or tool.")
+    lasts: Annotated[float, Field(gt=0)] | None = added(None, "Seconds until the grant ends.")
 
 
 class Revoke(Signed):
@@ -171,11 +171,11 @@ class Reserve(ToLedger):
     asks: list[Ask]
     asked: float = Field(description="Log time, in seconds since the epoch.")
     answer: bool = Field(default=True, description="False for what is spent whatever the answer.")
-    dry_run: bool = _added(False, "Only asks whether there is room, and charges nothing.")
-    conversation: Name | None = _added(None, "Set when the asks are observations to aggregate.")
-    observed: bool = _added(False, "Findings on these observations are to have no effect.")
-    origin: Name | None = _added(None, "The event's conversation, which later evidence names.")
-    team: str | None = _added(None, "A digest of the team that sent the event, if verified.")
+    dry_run: bool = added(False, "Only asks whether there is room, and charges nothing.")
+    conversation: Name | None = added(None, "Set when the asks are observations to aggregate.")
+    observed: bool = added(False, "Findings on these observations are to have no effect.")
+    origin: Name | None = added(None, "The event's conversation, which later evidence names.")
+    team: str | None = added(None, "A digest of the team that sent the event, if verified.")
 
 
 class Release(ToLedger):
@@ -211,7 +211,7 @@ class Scope(Message):
     conversation: Name | None = None
     agent: Name | None = None
     note: str = ""
-    tenant: Name | None = _added(None, "Without it, every tenant.")
+    tenant: Name | None = added(None, "Without it, every tenant.")
 
 
 def scope_text(conversation: str | None, agent: str | None, tenant: str | None) -> str:
@@ -254,8 +254,8 @@ class SetLists(Message):
 class SetPolicy(Message):
     do: Literal["policy"] = "policy"
     policy: dict[str, Any]
-    rollback: bool | None = _added(None, "It goes back to a policy that was in force before.")
-    lists: list[ListVersion] | None = _added(None, "These come into force together with it.")
+    rollback: bool | None = added(None, "It goes back to a policy that was in force before.")
+    lists: list[ListVersion] | None = added(None, "These come into force together with it.")
 
 
 class SetExecutor(Message):
@@ -300,8 +300,8 @@ class Requirement(Message):
     rule: str
     by: list[str] | None
     quorum: int
-    grant: GrantScope | None = _added(None, "The widest grant that the rule permits.")
-    grant_lasts: float | None = _added(None, "The longest, in seconds.")
+    grant: GrantScope | None = added(None, "The widest grant that the rule permits.")
+    grant_lasts: float | None = added(None, "The longest, in seconds.")
 
 
 class Approval(Message):
@@ -331,94 +331,6 @@ class Grant(Message):
     note: str
     made: datetime
     expires: datetime
-
-
-class Budget(Message):
-    norm: str
-    key: str
-    used: float
-    max: float
-    tenant: str | None = _added(None, "Whose it is.")
-    conversations: list[str] | None = _added(None, "Those that charged it last, oldest first.")
-
-
-class Order(Message):
-    """Who halted or resumed, when and why. A rule's name is in quotes."""
-
-    time: float
-    by: str
-    note: str
-
-
-class HaltHistory(Message):
-    """A halt with every order behind it, and the one that lifted it if it is over."""
-
-    conversation: str | None
-    agent: str | None
-    tenant: str | None
-    by_rule: bool = Field(description="A rule's halt covers only its event's tenant.")
-    orders: list[Order]
-    resumed: Order | None
-
-
-class Obstacles(Message):
-    """The answer to a `Preview`."""
-
-    findings: list[Finding] = []
-    asks: list[Ask] = Field(default=[], description="Shared limits, which only the ledger knows.")
-
-
-class ListStatus(Message):
-    """The version of a named list that is in force."""
-
-    name: str
-    digest: str
-    entries: int
-    loaded: bool = Field(description="False if a part is missing, so that it fails closed.")
-    by: str
-    since: datetime
-    seen: list[str] = Field(description="Digests in force since the policy's file was last loaded.")
-
-
-class Status(Message):
-    """A partition's reply to a `Probe`."""
-
-    kind: Literal["status"] = "status"
-    partition: int
-    offset: int
-    policy: str
-    version: str | None
-    control: int = Field(description="Number of the last control record taken.")
-    policy_error: str | None = Field(description="Why the last policy was refused, if it was.")
-    halts: list[Halt] = Field(description="Up to 200, wide ones first, and the probed one's.")
-    budgets: list[Budget] = Field(description="The fullest, when asked for.")
-    could_stop: bool = _added(True, "Whether a halt, rule or norm could stop `upcoming`.")
-    tool_names: list[str] | None = _added(None, "The probed names that the policy uses.")
-    grants: list[Grant] | None = _added(None, "The newest, when asked for.")
-    lists: list[ListStatus] | None = _added(None, "When asked for.")
-    halted_tenants: list[str] | None = _added(
-        None, "If the probed conversation's halt that names no tenant stops only some, those."
-    )
-    histories: list[HaltHistory] | None = _added(None, "Of `halts`, and of the latest resumed.")
-    obstacles: Obstacles | None = _added(None, "For the probe's `preview`.")
-
-
-class Receipt(Message):
-    """The reply to a `Vote`, a `Revoke`, a `ListPart` or a `Control`."""
-
-    kind: Literal["receipt"] = "receipt"
-    refused: str | None = None
-    verdict: Verdict | None = Field(default=None, description="Of the held event, after a vote.")
-
-
-class Waiting(Message):
-    """An interim reply: the event is waiting, and the real one may take this much longer."""
-
-    kind: Literal["waiting"] = "waiting"
-    seconds: float
-
-
-Response = Decision | Status | Receipt
 
 
 class Rejection(Message):

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from normstream.schemas.errors import NormstreamError, Unavailable
-from normstream.schemas.records import Cancel, Response
+from normstream.schemas.records import Cancel
+from normstream.schemas.replies import Response
 from normstream.service.fair_queue import FairQueue
 from normstream.streams.embedded.host import EmbeddedHost, Unflushed
 from normstream.streams.host import Host, Request, Submission

@@ -15,7 +15,8 @@ from normstream.schemas.decision import Decision, Finding
 from normstream.schemas.errors import InvalidRecord, NormstreamError, Unavailable
 from normstream.schemas.event import Event, new_id
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import Cancel, Probe, Waiting, Watch
+from normstream.schemas.records import Cancel, Probe, Watch
+from normstream.schemas.replies import Waiting
 from normstream.schemas.wire import cancel_of, encode_record
 from normstream.service import bodies, executor_api
 from normstream.service.batching import Reply

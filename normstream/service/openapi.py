@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event
 from normstream.schemas.json_schemas import PORTABLE_NAME, Schema, schemas_of
-from normstream.schemas.records import Status, Waiting
+from normstream.schemas.replies import Status, Waiting
 from normstream.service import bodies, executor_api
 from normstream.service.endpoints import DEFAULT_WAIT_SECONDS, ENDPOINTS, JSON_LINES
 from normstream.service.litellm.payloads import GuardrailReply, GuardrailRequest

@@ -9,7 +9,8 @@ from normstream.schemas.decision import Decision, Purpose
 from normstream.schemas.errors import NormstreamError, TooLarge
 from normstream.schemas.event import MAX_EVENT_BYTES, Event, serialize
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import Cancel, Record, Response, Watch
+from normstream.schemas.records import Cancel, Record, Watch
+from normstream.schemas.replies import Response
 from normstream.schemas.wire import cancel_of, encode_record
 from normstream.service.batching import Reply
 from normstream.service.bodies import NO_QUERY

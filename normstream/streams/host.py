@@ -5,17 +5,8 @@ from time import monotonic
 from typing import Protocol
 
 from normstream.schemas.decision import Purpose
-from normstream.schemas.records import (
-    Approval,
-    Cancel,
-    Change,
-    Control,
-    ListPart,
-    Probe,
-    Record,
-    Response,
-    Status,
-)
+from normstream.schemas.records import Approval, Cancel, Change, Control, ListPart, Probe, Record
+from normstream.schemas.replies import Response, Status
 from normstream.streams.signing import Keyring
 
 # A record, its bytes, its purpose and the attempt that it is a part of.

@@ -3,7 +3,8 @@
 import asyncio
 
 from normstream.schemas.errors import Unavailable
-from normstream.schemas.records import Receipt, ReserveTokens, SettleTokens
+from normstream.schemas.records import ReserveTokens, SettleTokens
+from normstream.schemas.replies import Receipt
 from normstream.schemas.wire import encode_record
 from normstream.streams.host import Host, Request
 

@@ -12,7 +12,8 @@ from normstream.policy.list_files import checked_entries, parse_entries, read_by
 from normstream.schemas.errors import PolicyError, Problem
 from normstream.schemas.json_values import encode
 from normstream.schemas.lists import ListSource
-from normstream.schemas.records import ListPart, ListStatus, ListVersion, Status
+from normstream.schemas.records import ListPart, ListVersion
+from normstream.schemas.replies import ListStatus, Status
 
 # With four bytes to a character at most, a part stays well within Kafka's limit for a record.
 PART_LENGTH = 400_000

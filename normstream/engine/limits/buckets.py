@@ -12,7 +12,8 @@ from normstream.engine.state.tenants import unqualified
 from normstream.evaluators.norm import Violation
 from normstream.evaluators.step import Unevaluable
 from normstream.evaluators.tally import Demand
-from normstream.schemas.records import Budget, ToLedger
+from normstream.schemas.records import ToLedger
+from normstream.schemas.replies import Budget
 
 MAX_BUCKETS_IN_CONVERSATION = 100_000
 _BUDGETS_READ, _CONVERSATIONS_READ, _BUDGETS_SHOWN = 2000, 500, 50

@@ -21,7 +21,8 @@ from normstream.evaluators.tally import Demand
 from normstream.schemas.decision import Signoff
 from normstream.schemas.event import Event
 from normstream.schemas.json_values import to_plain
-from normstream.schemas.records import Question, Reserve, Waiting
+from normstream.schemas.records import Question, Reserve
+from normstream.schemas.replies import Waiting
 
 LEDGER_TIMEOUT = 30.0
 _OVERLOADED = "too many events are waiting for answers; try again later"

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 
 from normstream.engine.state.store import Store, Stored
 from normstream.evaluators.named_list import NamedList
-from normstream.schemas.records import ListPart, ListStatus, ListVersion
+from normstream.schemas.records import ListPart, ListVersion
+from normstream.schemas.replies import ListStatus
 
 _REMEMBERED = 100  # replacements of one list
 

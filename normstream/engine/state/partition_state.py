@@ -37,7 +37,8 @@ from normstream.schemas.decision import Decision, refusal
 from normstream.schemas.errors import PolicyError
 from normstream.schemas.json_values import decode, digest_of, encode
 from normstream.schemas.policy import Retention
-from normstream.schemas.records import Rejection, Response, Waiting
+from normstream.schemas.records import Rejection
+from normstream.schemas.replies import Response, Waiting
 
 VERSION = 2  # of the stored rows, and of how the engine decides
 SEP = "\x1f"  # no name contains it

@@ -12,7 +12,8 @@ from normstream.client.gate import Gate
 from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event
-from normstream.schemas.records import Cancel, Claim, Record, Response
+from normstream.schemas.records import Cancel, Claim, Record
+from normstream.schemas.replies import Response
 from normstream.schemas.wire import encode_record
 from normstream.streams.host import Host, Request
 

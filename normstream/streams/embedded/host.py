@@ -19,7 +19,8 @@ from normstream.schemas.decision import Decision, Purpose
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.event import Event, new_id
 from normstream.schemas.identity import is_vouched_for
-from normstream.schemas.records import Question, Record, Response, Signed
+from normstream.schemas.records import Question, Record, Signed
+from normstream.schemas.replies import Response, Status
 from normstream.schemas.wire import encode_record
 from normstream.streams.embedded.clock import SteadyClock
 from normstream.streams.embedded.gate_policy import GatePolicy, append_control
@@ -224,7 +225,7 @@ class EmbeddedHost:
     def workload(self) -> Workload:
         return self._read(lambda: self._runner.engine.workload())
 
-    def statuses(self, probe: records.Probe) -> list[records.Status]:
+    def statuses(self, probe: records.Probe) -> list[Status]:
         if probe.grants:  # they end without a record, so a quiet log's time must be moved on
             self.post(tick := records.Tick(), encode_record(tick))
         return [self._read(lambda: self._runner.engine.status(probe))]

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from normstream.schemas.errors import Unavailable
-from normstream.schemas.records import Response, Waiting
+from normstream.schemas.replies import Response, Waiting
 from normstream.streams.embedded.runner import Runner
 from normstream.streams.host import Request
 

@@ -11,7 +11,8 @@ from weakref import WeakSet, finalize
 
 from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import NormstreamError, Unavailable
-from normstream.schemas.records import Cancel, Record, Response
+from normstream.schemas.records import Cancel, Record
+from normstream.schemas.replies import Response
 from normstream.streams.host import Request
 from normstream.streams.http.address import ServiceAddress
 from normstream.streams.http.asked import Asked

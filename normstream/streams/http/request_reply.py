@@ -15,7 +15,8 @@ from pydantic import ValidationError
 from normstream.schemas.decision import FORBIDDEN, INVALID, Decision, refusal
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event
-from normstream.schemas.records import AboutEvent, Cancel, Record, Response, Status, Watch
+from normstream.schemas.records import AboutEvent, Cancel, Record, Watch
+from normstream.schemas.replies import Response, Status
 from normstream.schemas.wire import cancel_of, encode_record
 from normstream.streams.http.asked import Asked
 from normstream.streams.http.transport import Refusal, Transport, Unreachable

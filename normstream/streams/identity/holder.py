@@ -18,7 +18,8 @@ from normstream.schemas.identity import (
     VerifiedClaims,
 )
 from normstream.schemas.json_values import encode_sorted
-from normstream.schemas.records import AboutEvent, Probe, Record, Run, Status
+from normstream.schemas.records import AboutEvent, Probe, Record, Run
+from normstream.schemas.replies import Status
 from normstream.streams.identity.errors import Forbidden
 from normstream.streams.identity.permissions import Permissions
 

@@ -6,7 +6,8 @@ from typing import Any
 from normstream.schemas.decision import Purpose
 from normstream.schemas.event import Event, serialize
 from normstream.schemas.identity import with_identity
-from normstream.schemas.records import AboutEvent, Cancel, Record, Response
+from normstream.schemas.records import AboutEvent, Cancel, Record
+from normstream.schemas.replies import Response
 from normstream.schemas.wire import encode_record
 from normstream.streams.host import Host, Request
 

@@ -18,7 +18,8 @@ from normstream.schemas.errors import InvalidRecord
 from normstream.schemas.event import Event, serialize
 from normstream.schemas.identity import UnverifiedIdentity
 from normstream.schemas.json_values import encode
-from normstream.schemas.records import Record, Response, Signed, Waiting, partition_of
+from normstream.schemas.records import Record, Signed, partition_of
+from normstream.schemas.replies import Receipt, Response, Status, Waiting
 from normstream.schemas.wire import encode_record, read_record
 from normstream.streams.feed import RawRecord
 from normstream.streams.kafka.topics import MAX_VALUE_BYTES
@@ -30,8 +31,8 @@ _MAX_HEADER = 200
 _read_headers = methodcaller("headers")
 _PURPOSES: dict[bytes, Purpose] = {purpose.encode(): purpose for purpose in get_args(Purpose)}
 _REPLIES: dict[bytes, Any] = {
-    b"status": records.Status,
-    b"receipt": records.Receipt,
+    b"status": Status,
+    b"receipt": Receipt,
     b"waiting": Waiting,
 }
 

@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from normstream.schemas import records
 from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import NormstreamError, Unavailable
-from normstream.schemas.records import Control, Probe, Receipt, Record, Response, Status
+from normstream.schemas.records import Control, Probe, Record
+from normstream.schemas.replies import Receipt, Response, Status
 from normstream.schemas.wire import encode_record
 from normstream.streams.host import Request
 from normstream.streams.kafka.client.request_reply import RequestReplyClient

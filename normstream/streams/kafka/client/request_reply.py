@@ -18,7 +18,8 @@ from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import Event, new_id
 from normstream.schemas.identity import is_vouched_for
-from normstream.schemas.records import Cancel, Record, Response, Waiting
+from normstream.schemas.records import Cancel, Record
+from normstream.schemas.replies import Response, Waiting
 from normstream.schemas.wire import encode_record
 from normstream.streams.host import Request
 from normstream.streams.kafka.client.circuit_breaker import CircuitBreaker

@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from pydantic import ValidationError
 
 from normstream.schemas.errors import Unavailable
-from normstream.schemas.records import Response, Waiting
+from normstream.schemas.replies import Response, Waiting
 from normstream.streams.kafka.records import fetched_of, read_reply
 from normstream.streams.kafka.topics import Topics
 from normstream.streams.kafka.transport.batch_producer import BatchProducer

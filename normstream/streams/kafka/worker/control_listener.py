@@ -10,7 +10,8 @@ from time import monotonic
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.schemas.errors import NormstreamError, PolicyError
 from normstream.schemas.policy import policy_hash
-from normstream.schemas.records import Control, ListPart, ListVersion, Receipt, SetPolicy
+from normstream.schemas.records import Control, ListPart, ListVersion, SetPolicy
+from normstream.schemas.replies import Receipt
 from normstream.schemas.wire import encode_record
 from normstream.streams import list_source
 from normstream.streams.kafka.control_log import FORMAT, TAKEN, ControlLog
