@@ -43,6 +43,7 @@ def _disturb(stage, lanes, events, rate, enough):
         for due, fault in lanes[lane]:
             if enough.wait(max(started + due * events / rate - time.monotonic(), 0)):
                 return
+            stage.wait_out_lull()
             logger.info("%s", fault.name)
             began = time.time()
             try:
@@ -115,6 +116,7 @@ def _report(stage, evidence, problems):
         "seed": stage.seed,
         "kept": not any(problems.values()),
         "no recovery in time": journal.read("unmended"),
+        "recovery that needed a lull": journal.read("lull"),
         "guarantees": {
             guarantee: {
                 problem: {"count": len(examples), "first": examples[:3]}

@@ -2,10 +2,12 @@
 
 import json
 import random
+import re
 import sys
 import threading
 import time
 import uuid
+from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from tests.support.tools import ROOT
 from tests.support.topics import RawTopics, eventually
 
 TIMEOUT = 240
+_LULL_AFTER = TIMEOUT / 2
 
 
 class Service:
@@ -82,6 +85,7 @@ class Stage:
         self.workers, self.agents, self.servers, self._services = [], [], [], []
         self._ports = [free_port() for _ in range(servers)]
         self._version = 0
+        self._overdue = []  # what has been waited for so long that new faults are held back
         self._closing = threading.Event()
         self._resources = ExitStack()
 
@@ -122,13 +126,33 @@ class Stage:
         return shop.policy(self._version, self.judge.judge(timeout="10s"))
 
     def retry(self, work, what):
-        """Returns [the result] of the first try that no outage cuts short."""
+        """Returns [the result] of the first try that no outage cuts short.
+
+        Nothing can recover while faults keep coming faster than it does. So in the second half of
+        the time that it has, no new fault starts, and the report says so.
+        """
+        began, errors = time.monotonic(), Counter()
 
         def attempt():
-            with suppress(NormstreamError):
+            try:
                 return [work()]
+            except NormstreamError as error:
+                errors[re.sub(r"\d+", "N", str(error))] += 1
+                return None
 
-        return eventually(attempt, what, TIMEOUT)
+        with suppress(AssertionError):
+            return eventually(attempt, what, _LULL_AFTER)
+        self._overdue.append(what)
+        try:
+            return eventually(attempt, what, TIMEOUT - (time.monotonic() - began))
+        finally:
+            self._overdue.remove(what)
+            seconds = round(time.monotonic() - began)
+            self.journal.note("lull", waiting_for=what, seconds=seconds, errors=errors)
+
+    def wait_out_lull(self):
+        while self._overdue:
+            time.sleep(0.5)
 
     def settle(self):
         """Waits until every partition has decided all that it held."""

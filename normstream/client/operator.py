@@ -298,9 +298,11 @@ class Operator:
         return receipt
 
     def _publish(self, policy: CompiledPolicy, reset_budgets: bool, *, rollback: bool) -> str:
-        hashes = {status.policy for status in self.status()}
-        is_in_force = hashes == {policy.hash}
-        for earlier in () if reset_budgets or is_in_force else self.policies():
+        # One partition's word is enough to go on, so that an outage can't hold back a new policy.
+        first, published = self._host.first_status(), self.policies()
+        hashes = {first.policy, *(each.hash for each in published if each.number > first.control)}
+        is_in_force = hashes == {policy.hash} and all(s.policy in hashes for s in self.status())
+        for earlier in () if reset_budgets or is_in_force else published:
             if earlier.hash in hashes:
                 flag = "pass --reset-budgets (reset_budgets=True in Python)"
                 refuse_budget_reset(compile_logged(earlier.policy), policy, flag)

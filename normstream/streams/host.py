@@ -31,7 +31,8 @@ class Request(Future[Response]):
 class Host(Protocol):
     """Safe across threads. Every method may raise Unavailable, naming the cause."""
 
-    is_closed: bool
+    @property
+    def is_closed(self) -> bool: ...
 
     @property
     def dropped(self) -> int:
@@ -73,6 +74,9 @@ class Host(Protocol):
 
     def statuses(self, probe: Probe) -> list[Status]:
         """One from each partition; if the probe names a conversation, from its own alone."""
+
+    def first_status(self) -> Status:
+        """From whichever partition replies first, so that one that is down delays nothing."""
 
     def close(self) -> None:
         """Sends what is still queued, within a few seconds."""

@@ -24,11 +24,11 @@ from normstream.schemas.replies import Response, Status
 from normstream.schemas.wire import encode_record
 from normstream.streams.embedded.clock import SteadyClock
 from normstream.streams.embedded.gate_policy import GatePolicy, append_control
-from normstream.streams.embedded.process_hooks import open_hosts
 from normstream.streams.embedded.publications import PolicyFile
 from normstream.streams.embedded.replies import Replies
 from normstream.streams.embedded.runner import MemoryRunner, Runner, SqliteRunner
 from normstream.streams.host import Request, Submission
+from normstream.streams.process_hooks import open_hosts
 from normstream.streams.signing import Keyring
 from normstream.streams.telemetry.tracing import trace_decision
 
@@ -224,6 +224,9 @@ class EmbeddedHost:
 
     def workload(self) -> Workload:
         return self._read(lambda: self._runner.engine.workload())
+
+    def first_status(self) -> Status:
+        return self.statuses(records.Probe())[0]
 
     def statuses(self, probe: records.Probe) -> list[Status]:
         if probe.grants:  # they end without a record, so a quiet log's time must be moved on

@@ -1,13 +1,11 @@
 """The HTTP host: it sends a client's records to a decision service, which replies."""
 
-import atexit
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
-from weakref import WeakSet, finalize
 
 from normstream.schemas.decision import Purpose
 from normstream.schemas.errors import NormstreamError, Unavailable
@@ -16,12 +14,10 @@ from normstream.schemas.replies import Response
 from normstream.streams.host import Request
 from normstream.streams.http.address import ServiceAddress
 from normstream.streams.http.asked import Asked
+from normstream.streams.lazy_client import LazyClient
 from normstream.streams.loop_thread import LoopThread
 
 _CLOSE_SECONDS = 10.0
-_open_hosts: WeakSet["HttpHost"] = WeakSet()
-# A forked child must not close its parent's connections, as collecting them would.
-_inherited: list["_Running"] = []
 
 
 class _Running:
@@ -33,8 +29,11 @@ class _Running:
         async def make() -> RequestReplyClient:
             return RequestReplyClient(url)
 
-        self._thread = LoopThread("normstream-http")
-        self.client: RequestReplyClient = self._thread.submit(make()).result()
+        try:
+            self._thread = LoopThread("normstream-http")
+            self.client: RequestReplyClient = self._thread.submit(make()).result()
+        except RuntimeError as error:  # the interpreter is exiting, or out of threads
+            raise Unavailable(f"no connection to the service can be made: {error}") from None
 
     def call(self, method: Callable[..., None], *arguments: Any) -> None:
         self._thread.loop.call_soon_threadsafe(method, *arguments)
@@ -48,7 +47,6 @@ class _Running:
         self._thread.stop()
 
     def close_soon(self) -> None:
-        """For the garbage collector, which may be running on any thread, even this one's own."""
         self.call(threading.Thread(target=self.close).start)
 
 
@@ -57,15 +55,17 @@ class HttpHost:
 
     def __init__(self, address: ServiceAddress) -> None:
         self.address = address
-        self.is_closed = False
-        self._lock = threading.Lock()
-        self._running: _Running | None = None
+        self._running = LazyClient(partial(_Running, address.url))
         self._refused = 0
-        _open_hosts.add(self)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._running.is_closed
 
     @property
     def dropped(self) -> int:
-        return self._refused + (self._running.client.lost if self._running else 0)
+        running = self._running.started
+        return self._refused + (running.client.lost if running else 0)
 
     def send(
         self,
@@ -78,8 +78,8 @@ class HttpHost:
         if replay is not None:
             self._for_operators()
         asked = Asked(record, data, purpose, self.address.authorization())
-        with self._lock:
-            running = self._started()
+        with self._running.lock:
+            running = self._running.get()
             if attempt is not None and isinstance(record, Cancel):
                 asked.attempts.append(attempt)
                 running.call(running.client.abandon, asked, record)
@@ -91,23 +91,23 @@ class HttpHost:
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
         try:
             authorization = self.address.authorization()
-            with self._lock:
-                running = self._started()
+            with self._running.lock:
+                running = self._running.get()
                 running.call(running.client.tell, data, authorization)
         except Unavailable:
-            with self._lock:
+            with self._running.lock:
                 self._refused += 1
         return None
 
     def poll(self, path: str, body: bytes) -> Future[dict[str, Any]]:
         """One long poll, which is not tried again. It fails with Unavailable."""
         authorization = self.address.authorization()
-        with self._lock:
-            return self._started().poll(path, body, authorization)
+        with self._running.lock:
+            return self._running.get().poll(path, body, authorization)
 
     def abandon(self, request: Request, cancel: Cancel | None = None) -> str:
-        with self._lock:
-            if (running := self._running) is None or self.is_closed:
+        with self._running.lock:
+            if (running := self._running.started) is None or self.is_closed:
                 return "the gate is closed"
             running.call(running.client.abandon, request, cancel)
         if request.pending_until:
@@ -115,46 +115,12 @@ class HttpHost:
         return running.client.last_error or f"the service at {self.address.url} did not reply"
 
     def close(self) -> None:
-        with self._lock:
-            was_closed, self.is_closed = self.is_closed, True
-        if self._running is not None and not was_closed:
-            self._finalizer.detach()
-            self._running.close()
+        self._running.close()
 
     def _for_operators(self, *arguments: object) -> NoReturn:
         raise NormstreamError(
             "the service only decides events; an operator needs its log, or its brokers"
         )
 
-    keyring = approvals = controls = control = statuses = add_list_part = _for_operators
-
-    def _started(self) -> _Running:
-        """Call it with the lock held."""
-        if self.is_closed:
-            raise Unavailable("the gate is closed")
-        if self._running is None:
-            try:
-                self._running = _Running(self.address.url)
-            except RuntimeError as error:  # the interpreter is exiting, or out of threads
-                raise Unavailable(f"no connection to the service can be made: {error}") from None
-            self._finalizer = finalize(self, self._running.close_soon)
-            self._finalizer.atexit = False
-        return self._running
-
-
-def _reset_after_fork() -> None:
-    for host in list(_open_hosts):
-        if host._running is not None:
-            host._finalizer.detach()
-            _inherited.append(host._running)
-        host._lock, host._running = threading.Lock(), None
-
-
-@atexit.register
-def _close_all() -> None:
-    for host in list(_open_hosts):
-        host.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_after_fork)
+    keyring = approvals = controls = control = add_list_part = _for_operators
+    statuses = first_status = _for_operators

@@ -104,7 +104,7 @@ def test_closing_during_a_probe_ends_it_and_logs_nothing(kafka, prefix, caplog):
     host = Target(kafka=kafka, prefix=prefix).open_host()
     with ThreadPoolExecutor() as pool:
         probing = pool.submit(host.statuses, Probe())
-        eventually(lambda: host._started and len(host._started._requests) == 4)
+        eventually(lambda: len(host._client.get()._requests) == 4)
         host.close()
         assert isinstance(probing.exception(60), Unavailable)
     gc.collect()

@@ -11,7 +11,9 @@ import yaml
 
 from normstream import Event, Gate
 from normstream.client.replay import Replay
+from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import serialize
+from normstream.streams.kafka.client import host
 from normstream.streams.kafka.records import hash_of
 from tests.support import cluster
 from tests.support.llm_server import LLMServer, Reply
@@ -153,6 +155,27 @@ def test_a_worker_that_wakes_from_a_long_pause_undoes_nothing(deploy):
     workers.kill(successor)
     assert "would reach 1200" in workers.call("c", "refund", amount=400, customer="x").reason
     workers.assert_one_decision_each()
+
+
+@pytest.mark.programs
+def test_a_partition_that_is_down_holds_back_no_new_policy_from_the_others(deploy, monkeypatch):
+    workers = deploy(count=2, session=60)
+    sleeper = owner_of(workers, hash_of("a") % 4)
+    awake = next(c for c in "bcdefghij" if owner_of(workers, hash_of(c) % 4) is not sleeper)
+    closed = yaml.safe_load(workers.policy.read_text()) | {"rules": []}
+    sleeper.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch:
+        patch.setattr(host, "_TIMEOUT", 3)
+        with pytest.raises(Unavailable, match="change 2 is not in force everywhere yet: partition"):
+            workers.operator.publish(closed)
+        assert not workers.call(awake, "look")
+        with pytest.raises(Unavailable, match="gave no reply"):
+            workers.operator.publish(closed)
+    sleeper.send_signal(signal.SIGCONT)
+    eventually(lambda: {status.control for status in workers.operator.status()} == {2})
+    assert not workers.call("a", "look")
+    assert workers.operator.publish(closed) == workers.operator.policies()[-1].hash
+    assert len(workers.operator.policies()) == 2
 
 
 def test_a_worker_that_was_paused_for_longer_than_it_may_stall_joins_again(deploy, monkeypatch):

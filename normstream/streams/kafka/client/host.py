@@ -1,13 +1,10 @@
 """The Kafka host: it appends a client's records to the topics, and workers reply."""
 
 import asyncio
-import atexit
-import os
-import threading
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakSet, finalize
 
 from pydantic import ValidationError
 
@@ -23,15 +20,11 @@ from normstream.streams.kafka.control_log import TAKEN, ControlLog
 from normstream.streams.kafka.topics import MAX_VALUE_BYTES, Topics
 from normstream.streams.kafka.transport.connection import Brokers
 from normstream.streams.kafka.transport.consumer import read_topic
+from normstream.streams.lazy_client import LazyClient
 from normstream.streams.signing import KeyProblem, Keyring
 
 _TIMEOUT = 30.0  # seconds; time for another worker to take over and catch up
 T = TypeVar("T")
-
-_open_hosts: WeakSet["KafkaHost"] = WeakSet()
-# A forked child must never close its parent's clients, whose threads it does not have. Not even
-# its exit frees them, because the frames of those threads still refer to them.
-_inherited: list[RequestReplyClient] = []
 
 
 class KafkaHost:
@@ -39,16 +32,18 @@ class KafkaHost:
 
     def __init__(self, brokers: str, prefix: str, keyring: Callable[[], Keyring]) -> None:
         self.keyring = keyring
-        self.is_closed = False
         self._brokers, self._topics = Brokers(brokers), Topics(prefix)
-        self._lock = threading.Lock()
-        self._started: RequestReplyClient | None = None
+        self._client = LazyClient(partial(RequestReplyClient, self._brokers, self._topics, keyring))
         self._refused = 0
-        _open_hosts.add(self)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._client.is_closed
 
     @property
     def dropped(self) -> int:
-        return self._refused + (self._started.lost if self._started else 0)
+        client = self._client.started
+        return self._refused + (client.lost if client else 0)
 
     def send(
         self,
@@ -58,18 +53,19 @@ class KafkaHost:
         replay: str | None = None,
         attempt: str | None = None,
     ) -> Response | Request:
-        return self._client().ask(record, data, purpose, replay, attempt=attempt)
+        return self._client.get().ask(record, data, purpose, replay, attempt=attempt)
 
     def post(self, record: Record, data: bytes, purpose: Purpose = "check") -> Response | None:
         try:
-            self._client().tell(record, data, purpose)
+            self._client.get().tell(record, data, purpose)
         except (NormstreamError, RuntimeError):  # the latter if no thread can be started
-            with self._lock:
+            with self._client.lock:
                 self._refused += 1
         return None
 
     def abandon(self, request: Request, cancel: records.Cancel | None = None) -> str:
-        return self._started.abandon(request, cancel) if self._started else "the gate is closed"
+        client = self._client.started
+        return client.abandon(request, cancel) if client else "the gate is closed"
 
     def approvals(self) -> list[records.Approval]:
         listed = self._read(self._topics.approvals)
@@ -95,34 +91,23 @@ class KafkaHost:
 
     def control(self, change: records.Change, by: str) -> Control:
         keyring = self.keyring().require_master("change the policy, halt or resume")
-        return self._run(self._control(self._client(), keyring, change, by))
+        return self._run(self._control(self._client.get(), keyring, change, by))
 
     def add_list_part(self, part: records.ListPart) -> None:
         signed = self.keyring().require_master("replace a list").sign(part)
-        self._run(self._add_list_part(self._client(), signed))
+        self._run(self._add_list_part(self._client.get(), signed))
 
     def statuses(self, probe: Probe) -> list[Status]:
-        return self._run(self._statuses(self._client(), probe))
+        return self._run(self._statuses(self._client.get(), probe))
+
+    def first_status(self) -> Status:
+        return self._run(self._first_status(self._client.get()))
 
     def close(self) -> None:
-        with self._lock:
-            was_closed, self.is_closed = self.is_closed, True
-        if self._started is not None and not was_closed:
-            self._started.close()
-
-    def _client(self) -> RequestReplyClient:
-        if self._started is None:
-            with self._lock:
-                if self._started is None and not self.is_closed:
-                    self._started = RequestReplyClient(self._brokers, self._topics, self.keyring)
-                    self._finalizer = finalize(self, self._started.close_soon)
-                    self._finalizer.atexit = False
-        if self.is_closed or self._started is None:
-            raise Unavailable("the gate is closed")
-        return self._started
+        self._client.close()
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        return self._client().run(work)
+        return self._client.get().run(work)
 
     def _read(self, topic: str) -> list[Any]:
         async def read() -> list[Any]:
@@ -160,7 +145,7 @@ class KafkaHost:
     async def _control(
         self, client: RequestReplyClient, keyring: Keyring, change: records.Change, by: str
     ) -> Control:
-        number = await self._last_number(client)
+        number = (await self._first_status(client)).control
         while True:
             number += 1
             control = keyring.sign(Control(number=number, change=change, by=by))
@@ -171,14 +156,12 @@ class KafkaHost:
             try:
                 request = client.ask(control, data, place=(self._topics.control, 0))
                 receipt = await self._reply(client, request, "the workers")
-                assert isinstance(receipt, Receipt)
-                if receipt.refused is None:
-                    await self._until_taken(client, number)
-                    return control
             except Unavailable as error:
-                raise Unavailable(
-                    f"change {number} is not in force everywhere yet: {error}"
-                ) from None
+                raise Unavailable(f"change {number} may still take effect: {error}") from None
+            assert isinstance(receipt, Receipt)
+            if receipt.refused is None:
+                await self._until_taken(client, number)
+                return control
             if receipt.refused != TAKEN:
                 raise KeyProblem(receipt.refused)
 
@@ -196,12 +179,11 @@ class KafkaHost:
 
         await asyncio.gather(*map(add, range(await client.partitions())))
 
-    async def _last_number(self, client: RequestReplyClient) -> int:
-        """From whichever partition replies first, so that one that is down can't stop a halt."""
+    async def _first_status(self, client: RequestReplyClient) -> Status:
         places = range(await client.partitions())
         asked = [asyncio.create_task(self._status(client, Probe(), place)) for place in places]
         try:
-            return (await next(asyncio.as_completed(asked))).control
+            return await next(asyncio.as_completed(asked))
         finally:
             for task in asked:
                 task.cancel()
@@ -209,26 +191,18 @@ class KafkaHost:
 
     async def _until_taken(self, client: RequestReplyClient, number: int) -> None:
         give_up = asyncio.get_running_loop().time() + _TIMEOUT
-        delay = 0.01
-        while late := [s for s in await self._statuses(client, Probe()) if s.control < number]:
-            if asyncio.get_running_loop().time() > give_up:
-                raise Unavailable(f"partition {late[0].partition} is at change {late[0].control}")
-            await asyncio.sleep(delay := min(2 * delay, 0.5))
 
+        async def wait_for(partition: int) -> None:
+            delay = 0.01
+            while (at := (await self._status(client, Probe(), partition)).control) < number:
+                if asyncio.get_running_loop().time() > give_up:
+                    raise Unavailable(f"partition {partition} is at change {at}")
+                await asyncio.sleep(delay := min(2 * delay, 0.5))
 
-def _reset_after_fork() -> None:
-    for host in list(_open_hosts):
-        if host._started is not None:
-            host._finalizer.detach()
-            _inherited.append(host._started)
-        host._lock, host._started = threading.Lock(), None
-
-
-@atexit.register
-def _close_all() -> None:
-    for host in list(_open_hosts):
-        host.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_after_fork)
+        try:
+            await asyncio.gather(*map(wait_for, range(await client.partitions())))
+        except Unavailable as error:
+            raise Unavailable(
+                f"change {number} is not in force everywhere yet: {error}. It is stored, and each "
+                "partition takes it as soon as it catches up"
+            ) from None
