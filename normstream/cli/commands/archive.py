@@ -10,7 +10,7 @@ import click
 
 from normstream.cli.options.archive import Time, anchor_option, archive_argument, kms_option
 from normstream.cli.options.common import service_options, setting, target_options
-from normstream.cli.output.terminal import printable
+from normstream.cli.output.terminal import say
 from normstream.evaluators.reasons import quotable
 from normstream.schemas.errors import counted
 from normstream.sinks.archive.archiver import FLUSH_BYTES, FLUSH_SECONDS, Archiver
@@ -57,7 +57,7 @@ def run(target: Target, to: str, once: bool, **options: Any) -> None:
             raise click.Abort
         place, anchors = archiver.writer.store.url, archiver.writer.anchors.url
         said = f"Archived {counted(archiver.written, 'new record')} to {place}"
-        click.echo(printable(f"{said}; its anchor is in {anchors}."))
+        say(f"{said}; its anchor is in {anchors}.")
 
 
 def _removal_options(removal: Callable[..., Any]) -> Callable[..., Any]:
@@ -129,5 +129,5 @@ def erase(
         click.echo(f"Erased {what}." if yes else f"This would erase {what}. Add --yes to do it.")
     for name in removed.unmatched:
         said = f"Nothing erased for '{quotable(name, 80)}': no record in {archive} matches it."
-        click.echo(printable(said), err=True)
+        say(said, err=True)
     sys.exit(1 if removed.unmatched else 0)

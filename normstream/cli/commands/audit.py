@@ -14,7 +14,7 @@ from normstream.cli.commands import audit_jobs
 from normstream.cli.options import archive as archiving
 from normstream.cli.options.archive import anchor_option, archive_argument, gaps_option, json_option
 from normstream.cli.output import audit as audit_lines
-from normstream.cli.output.terminal import printable, say
+from normstream.cli.output.terminal import say
 from normstream.schemas.errors import counted
 from normstream.schemas.event import KINDS
 from normstream.schemas.json_values import encode
@@ -51,7 +51,7 @@ def verify(archive: str, as_json: bool, **options: Any) -> None:
     if as_json:
         click.echo(encode(checked))
     else:
-        say(audit_lines.verification(checked))
+        say(*audit_lines.verification(checked))
     sys.exit(0 if checked else 1)
 
 
@@ -75,7 +75,7 @@ def backtest(
     if as_json:
         click.echo(encode(tested))
     else:
-        say(audit_lines.backtest(tested))
+        say(*audit_lines.backtest(tested))
     sys.exit(1 if fail_on_change and (tested.changed or tested.unknown) else 0)
 
 
@@ -94,15 +94,14 @@ def report(archive: str, out: str, **options: Any) -> None:
     assert found.verification is not None
     violations = sum(sum(counts.values()) for counts in found.by_rule.values())
     events = counted(sum(found.events.values()), "event")
-    lines = [
+    say(
         *audit_lines.verification(found.verification),
         f"{events} in {counted(found.conversations, 'conversation')}, "
         f"with {counted(violations, 'violation')}.",
         *(f"{counted(count, 'call')}: {CALLS[kind]}." for kind, count in found.calls.items()),
         *audit_lines.left_out(found.left_out),
         f"Wrote {Path(out, 'report.html')}, report.json, findings.csv and calls.csv.",
-    ]
-    say(lines)
+    )
     sys.exit(0 if found.verification else 1)
 
 
@@ -141,6 +140,6 @@ def search(
         if as_json:
             click.echo(encode(hit))
         else:
-            say(audit_lines.hit(hit))
+            say(*audit_lines.hit(hit))
     if not found:
-        click.echo(printable(f"Nothing in {archive} matches."), err=True)
+        say(f"Nothing in {archive} matches.", err=True)

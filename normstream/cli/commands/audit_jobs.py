@@ -63,7 +63,8 @@ def status(name: str, region: str | None, wait: bool) -> None:
 @_region_option
 def logs(name: str, region: str | None) -> None:
     """Print what a job has logged."""
-    say(line for message in _job(name, region).logs() for line in message.splitlines())
+    for message in _job(name, region).logs():
+        say(*message.splitlines())
 
 
 @click.command()
@@ -72,7 +73,7 @@ def logs(name: str, region: str | None) -> None:
 def stop(name: str, region: str | None) -> None:
     """Stop a job."""
     _job(name, region).stop()
-    say([f"Stopping {name}."])
+    say(f"Stopping {name}.")
 
 
 def _job(name: str, region: str | None) -> "Job":
@@ -82,8 +83,9 @@ def _job(name: str, region: str | None) -> "Job":
 
 
 def _report_status(job: "Status") -> None:
-    lines = [f"{job.name}: {job.state}", *(job.reason or "").splitlines()]
-    say(lines + [f"The report is {job.output}/report.html"] * (job.state == "Completed"))
+    say(f"{job.name}: {job.state}", *(job.reason or "").splitlines())
+    if job.state == "Completed":
+        say(f"The report is {job.output}/report.html")
     sys.exit(1 if job.state in ("Failed", "Stopped") else 0)
 
 

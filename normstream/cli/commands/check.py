@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from normstream.cli.output.terminal import printable, say
+from normstream.cli.output.terminal import say
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.evaluators.named_list import NamedList
 from normstream.evaluators.rules.unreachable import unreachable_rules
@@ -32,13 +32,13 @@ def command(policies: tuple[str, ...], strict: bool, no_extras: bool) -> None:
             lists = read_lists(compiled)
         except PolicyError as error:
             for problem in error.problems:
-                click.secho(printable(f"error: {problem}"), fg="red", err=True)
+                say(f"error: {problem}", fg="red", err=True)
             status = 2
             continue
-        say([*_summary(path, compiled), *_list_lines(compiled, lists)])
+        say(*_summary(path, compiled), *_list_lines(compiled, lists))
         warnings = list(_warnings(compiled))
         for warning in warnings[:MAX_PROBLEMS]:
-            click.secho(printable(f"warning: {warning}"), fg="yellow")
+            say(f"warning: {warning}", fg="yellow")
         if len(warnings) > MAX_PROBLEMS:
             click.echo(f"and {counted(len(warnings) - MAX_PROBLEMS, 'more warning')}")
         status = max(status, int(strict and bool(warnings)))

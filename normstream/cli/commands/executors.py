@@ -3,7 +3,7 @@
 import click
 
 from normstream.cli.options.operator import operator_options
-from normstream.cli.output.terminal import printable
+from normstream.cli.output.terminal import say
 from normstream.client.operator import Operator
 
 
@@ -18,7 +18,7 @@ def list_(operator: Operator) -> None:
     """Show the tools that executors have registered."""
     tools = operator.executed_tools()
     for tool, needs_identity in sorted(tools.items()):
-        click.echo(printable(f"{tool}  {'verified callers only' if needs_identity else 'anyone'}"))
+        say(f"{tool}  {'verified callers only' if needs_identity else 'anyone'}")
     if not tools:
         click.echo("No executor has registered a tool.")
 
@@ -29,4 +29,4 @@ def list_(operator: Operator) -> None:
 def release(operator: Operator, tools: tuple[str, ...]) -> None:
     """Let callers run and report these tools again. Stop their executors first."""
     operator.release_tools(*tools)
-    click.echo(printable(f"Released {', '.join(tools)}."))
+    say(f"Released {', '.join(tools)}.")

@@ -60,20 +60,20 @@ def command(policy: str, event: str, fail_on: str | None) -> None:
         with watching(compiled, watch):
             decision = replay.decide(last)
     target = last.tool or last.to
-    say([f"{last.kind} by {last.agent}" + (f" to {target}" if target else "")])
+    say(f"{last.kind} by {last.agent}" + (f" to {target}" if target else ""))
     for number, said in sentences.items():
         part = parts[number]
         observed = " (observed only)" if compiled.files[number].observed else ""
-        say(["", f"Rules in {part.problem('').file}{observed}:"])
+        say("", f"Rules in {part.problem('').file}{observed}:")
         written = dict(written_rules(part))
         for index, rule in enumerate(part.rules):
             if index in written or said[index].startswith("MATCHED"):
                 line = part.problem("", "rules", index).line
-                say([f"  {rule.name} (line {line}, {rule.then}): {said[index]}"])
+                say(f"  {rule.name} (line {line}, {rule.then}): {said[index]}")
     if compiled.norms:
         step = steps[-1] if steps else Step(last, 0.0, compiled.roles.get(last.agent))
         step.lists = lists
-        say(["", "Norms:", *_norm_lines(compiled, step, decision)])
+        say("", "Norms:", *_norm_lines(compiled, step, decision))
     _conclude(compiled, last, decision)
     if fails(decision, fail_on):
         sys.exit(1)
@@ -135,13 +135,13 @@ def _norm_lines(compiled: CompiledPolicy, step: Step, decision: Decision) -> Ite
 def _conclude(compiled: CompiledPolicy, event: Event, decision: Decision) -> None:
     click.echo("\nVerdict: " + click.style(decision.verdict, fg=VERDICT_STYLES[decision.verdict]))
     if decision.would_be:
-        say([f"  without observe mode: {decision.would_be}"])
+        say(f"  without observe mode: {decision.would_be}")
     if decision.repeat:
-        say(["  an earlier event has this id, so this is its decision again"])
+        say("  an earlier event has this id, so this is its decision again")
     elif decision.rule is None and not decision.findings:
         default = f"the default is {compiled.policy.default}"
         effect = default if event.kind == "tool_call" else "such events pass"
-        say([f"  no rule matched, and {effect}"])
-    say(f"  {line}" for line in evidence_lines(decision))
+        say(f"  no rule matched, and {effect}")
+    say(*(f"  {line}" for line in evidence_lines(decision)))
     masked = (decision.masked or {}).items()
-    say(f"  masked {name}: {encode(value).decode()}" for name, value in masked)
+    say(*(f"  masked {name}: {encode(value).decode()}" for name, value in masked))

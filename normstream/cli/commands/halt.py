@@ -5,7 +5,7 @@ import asyncio
 import click
 
 from normstream.cli.options.operator import current_target, operator_options, scope_options
-from normstream.cli.output.terminal import printable
+from normstream.cli.output.terminal import say
 from normstream.client.operator import Operator
 from normstream.console.sightings import Sightings, latest_rows
 from normstream.schemas.errors import NormstreamError
@@ -20,9 +20,9 @@ def command(
 ) -> None:
     """Block a conversation's events, an agent's, a tenant's or all, until `normstream resume`."""
     operator.halt(conversation, agent=agent, tenant=tenant, note=note)
-    click.echo(printable(f"Halted {scope_text(conversation, agent, tenant)}."))
+    say(f"Halted {scope_text(conversation, agent, tenant)}.")
     if warning := _warning(conversation, agent, tenant):
-        click.echo(printable(f"Warning: {warning}"), err=True)
+        say(f"Warning: {warning}", err=True)
 
 
 def _warning(conversation: str | None, agent: str | None, tenant: str | None) -> str | None:

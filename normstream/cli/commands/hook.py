@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from normstream.cli.output.terminal import printable
+from normstream.cli.output.terminal import say
 from normstream.integrations.coding_agents import PROGRAM_NAMES, shim
 from normstream.integrations.coding_agents.programs import PROGRAMS
 from normstream.integrations.coding_agents.setup import codex_trust, diagnosis, probe
@@ -108,16 +108,16 @@ def install(programs: tuple[str, ...], scope: str, settings: Path | None, **give
         probe.probe_command(each.program, entries[probe.prompt_event(each.program)]["command"])
     for each, entries in edits:
         each.save()
-        _say(f"Added the hook to {each.path}, for {PROGRAMS[each.program].title}.")
+        say(f"Added the hook to {each.path}, for {PROGRAMS[each.program].title}.")
         if each.program == "codex" and scope != "managed":
             try:
                 codex_trust.trust(each.path, entries)
             except NormstreamError as error:
-                _say(f"Warning: Codex could not be told to trust it: {error}.")
+                say(f"Warning: Codex could not be told to trust it: {error}.")
         for problem in diagnosis.switches(each, scope):
-            _say(f"Warning: {problem}.")
-    _say(_describe(options))
-    _say("Restart running sessions. `normstream hook status` tests that the hook is called.")
+            say(f"Warning: {problem}.")
+    say(_describe(options))
+    say("Restart running sessions. `normstream hook status` tests that the hook is called.")
 
 
 @command.command()
@@ -131,9 +131,9 @@ def uninstall(programs: tuple[str, ...], scope: str | None, settings: Path | Non
     for each in opened:
         each.uninstall()
         each.save()
-        _say(f"Removed the hook from {each.path}.")
+        say(f"Removed the hook from {each.path}.")
     if not opened:
-        _say(f"The hook is not in the {' or '.join(scopes)} settings.")
+        say(f"The hook is not in the {' or '.join(scopes)} settings.")
 
 
 @command.command()
@@ -151,31 +151,31 @@ def status(programs: tuple[str, ...], scope: str | None, settings: Path | None) 
     missing = [name for name in expected if all(each.program != name for each, _ in installed)]
     sound = [_report(each, its_scope) for each, its_scope in installed]
     for name in missing:
-        _say(f"{PROGRAMS[name].title}: not installed; run `normstream hook install {name}`.")
+        say(f"{PROGRAMS[name].title}: not installed; run `normstream hook install {name}`.")
     if not installed and not missing:
-        _say("The hook is not installed; run `normstream hook install`.")
+        say("The hook is not installed; run `normstream hook install`.")
     sys.exit(0 if sound and all(sound) and not missing else 1)
 
 
 def _report(settings: SettingsFile, scope: str) -> bool:
     program, title = settings.program, PROGRAMS[settings.program].title
     entry = settings.installed()[0].entry
-    _say(f"{title}: installed in {settings.path}.")
+    say(f"{title}: installed in {settings.path}.")
     called = probe.last_called(program)
     problems = [*diagnosis.gaps(settings), *diagnosis.switches(settings, scope)]
     try:
         probe.probe_command(program, entry["command"])
-        _say(f"  {_describe(options_of(entry))}")
+        say(f"  {_describe(options_of(entry))}")
         if not problems and probe.can_probe(program):
             probe.probe_program(program)
-            _say(f"  Proven: {title} was started, and it called the hook.")
+            say(f"  Proven: {title} was started, and it called the hook.")
         elif not problems:
             when = f"{datetime.fromtimestamp(called):%Y-%m-%d %H:%M}" if called else "never"
-            _say(f"  Not proven, since {title} can't be started from here. Last called: {when}.")
+            say(f"  Not proven, since {title} can't be started from here. Last called: {when}.")
     except NormstreamError as error:
         problems.append(str(error))
     for problem in problems:
-        _say(f"  Problem: {problem}")
+        say(*f"  Problem: {problem}".splitlines())
     return not problems
 
 
@@ -225,9 +225,9 @@ def _default_policy(scope: str) -> str:
     if not os.path.lexists(path):
         path.parent.mkdir(mode=0o700 if scope == "user" else 0o755, exist_ok=True)
         path.write_bytes(files("normstream.policy").joinpath("starters/coding.yaml").read_bytes())
-        _say(f"Wrote the coding starter to {path}. Edits to it take effect at once.")
+        say(f"Wrote the coding starter to {path}. Edits to it take effect at once.")
     if Path("policy.yaml").exists() and not path.samefile("policy.yaml"):
-        _say("To use the policy.yaml in this folder instead, add --policy policy.yaml.")
+        say("To use the policy.yaml in this folder instead, add --policy policy.yaml.")
     return str(path)
 
 
@@ -251,7 +251,3 @@ def _describe(options: dict[str, str]) -> str:
 def _is_present(program: str) -> bool:
     on_path = shutil.which(probe.EXECUTABLES[program]) is not None
     return on_path or settings_path(program, "user").parent.is_dir()
-
-
-def _say(text: str) -> None:
-    click.echo("\n".join(map(printable, text.splitlines())))

@@ -27,7 +27,7 @@ def replace(operator: Operator, list_name: str, file: Path, column: str | None) 
     """Put the entries of FILE in force as the list NAME, on every partition."""
     chosen = int(column) if column and column.isdecimal() else column
     now = operator.replace_list(list_name, file, column=chosen)
-    say([f"The list {list_name} is in force, with {counted(now.entries, 'entry', 'entries')}."])
+    say(f"The list {list_name} is in force, with {counted(now.entries, 'entry', 'entries')}.")
 
 
 @command.command()
@@ -37,11 +37,11 @@ def show(operator: Operator) -> None:
     lists = operator.lists()
     for name, each in lists.items():
         if each is None or not each.loaded:
-            say([f"{name}: NOT LOADED, so whatever depends on it fails closed"])
+            say(f"{name}: NOT LOADED, so whatever depends on it fails closed")
         else:
             since = f"since {each.since:%Y-%m-%d %H:%M:%S} UTC, by {each.by}"
             size = counted(each.entries, "entry", "entries")
-            say([f"{name}: {size}, version {each.digest[:16]}, {since}"])
+            say(f"{name}: {size}, version {each.digest[:16]}, {since}")
     if not lists:
-        say(["The policy in force has no lists."])
+        say("The policy in force has no lists.")
     click.get_current_context().exit(int(not all(each and each.loaded for each in lists.values())))

@@ -50,14 +50,14 @@ def status(target: Target, keep: float) -> None:
         first, groups = log.first(), retention.groups(log)
         count = log.last() + 1 - first
         since = "".join(f" since {_when(row[2])}" for row in log.read(first - 1, (), 1))
-        say([f"{log.path}: {_megabytes(log)}, {count:,} records{since}"])
-        say(map(_group_line, groups))
+        say(f"{log.path}: {_megabytes(log)}, {count:,} records{since}")
+        say(*map(_group_line, groups))
         if all(group.name != ARCHIVER for group in groups):
-            say(["No archiver reads this log, so what is pruned is gone for good."])
+            say("No archiver reads this log, so what is pruned is gone for good.")
         old = retention.old_until(log, keep)
         end = max(min([old, *(group.position for group in groups)]), first)
-        say([f"`normstream log prune` would drop {end - first:,} records."])
-        say(_held_back(groups, old))
+        say(f"`normstream log prune` would drop {end - first:,} records.")
+        say(*_held_back(groups, old))
 
 
 @command.command()
@@ -84,8 +84,8 @@ def prune(target: Target, keep: float, dropped_groups: tuple[str, ...]) -> None:
                 host.controls()
         dropped = retention.prune(log, keep)
         retention.shrink(log)
-        say([f"Dropped {dropped:,} records. The log went from {before} to {_megabytes(log)}."])
-        say(_held_back(retention.groups(log), retention.old_until(log, keep)))
+        say(f"Dropped {dropped:,} records. The log went from {before} to {_megabytes(log)}.")
+        say(*_held_back(retention.groups(log), retention.old_until(log, keep)))
 
 
 def _path(target: Target) -> str | os.PathLike[str]:

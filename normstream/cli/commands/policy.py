@@ -6,7 +6,7 @@ import click
 import yaml
 
 from normstream.cli.options.operator import operator_options
-from normstream.cli.output.terminal import printable
+from normstream.cli.output.terminal import say
 from normstream.client.operator import Operator, Refused
 from normstream.schemas.json_values import encode
 
@@ -57,5 +57,5 @@ def show(operator: Operator, hash: str | None, as_json: bool) -> None:
     for each in published:
         mark = ", shown below" if each is wanted[-1] else ""
         mark += ", in force" if each.hash in in_force else ""
-        click.echo(printable(f"# {each.hash}: change {each.number}, by {each.by}{mark}"))
+        say(f"# {each.hash}: change {each.number}, by {each.by}{mark}")
     click.echo(yaml.safe_dump(wanted[-1].policy, sort_keys=False), nl=False)

@@ -3,7 +3,7 @@
 import click
 
 from normstream.cli.options.operator import operator_options, scope_options
-from normstream.cli.output.terminal import printable
+from normstream.cli.output.terminal import say
 from normstream.client.operator import Operator
 from normstream.schemas.records import scope_text
 
@@ -20,7 +20,7 @@ def command(
     after = operator.halts(conversation)
     scope = scope_text(conversation, agent, tenant)
     was_halted = any(halt not in after for halt in before)
-    click.echo(printable(f"Resumed {scope}." if was_halted else f"No halt was on {scope}."))
+    say(f"Resumed {scope}." if was_halted else f"No halt was on {scope}.")
     for halt in after:
         still = scope_text(halt.conversation, halt.agent, halt.tenant)
-        click.echo(printable(f"Still halted: {still}"))
+        say(f"Still halted: {still}")

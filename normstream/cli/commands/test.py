@@ -31,7 +31,7 @@ def command(files: tuple[str, ...], policy: str | None, strict: bool, live_judge
     runner = CaseRunner(policy, live_judge=live_judge)
     results = []
     for document in documents:
-        click.echo(printable(document.name or ""))
+        say(document.name or "")
         for result in runner.run(document):
             _report(result)
             results.append(result)
@@ -53,11 +53,11 @@ def _report(result: CaseResult) -> None:
     click.echo(f"  {mark} {printable(result.name)}")
     if result.failure:
         evidence = evidence_lines(result.decision) if result.decision is not None else ()
-        say(f"       {line}" for line in (result.failure, *evidence))
+        say(*(f"       {line}" for line in (result.failure, *evidence)))
 
 
 def _list(heading: str, names: list[str]) -> None:
     if names:
-        say(["", heading, *(f"  {name}" for name in names[:MAX_PROBLEMS])])
+        say("", heading, *(f"  {name}" for name in names[:MAX_PROBLEMS]))
         if len(names) > MAX_PROBLEMS:
             click.echo(f"  and {len(names) - MAX_PROBLEMS:,} more")

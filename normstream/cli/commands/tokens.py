@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from normstream.cli.options.common import target_options
 from normstream.cli.options.jwt import pairs
-from normstream.cli.output.terminal import printable
+from normstream.cli.output.terminal import say
 from normstream.schemas.error_messages import in_words
 from normstream.schemas.event import USER
 from normstream.schemas.json_values import decode
@@ -63,7 +63,7 @@ def new(target: Target, expires: str, by: str | None, **options: Any) -> None:
     is_new_log = target.log is not None and not Path(target.log).expanduser().exists()
     secret, token = _run(target, lambda s: s.issue(permissions, name, lifetime), create=True)
     if is_new_log:
-        click.echo(printable(f"Made a new log at {target.log}."), err=True)
+        say(f"Made a new log at {target.log}.", err=True)
     click.echo(f"Made the token {token.id}; it expires {_shown_time(token.expires)}.", err=True)
     click.echo(secret)
 
@@ -87,7 +87,7 @@ def list_(target: Target, everything: bool, as_json: bool) -> None:
             about = {"id": token.id, "state": state, "by": token.by, **times}
             click.echo(json.dumps(about | token.permissions.model_dump()))
         else:
-            click.echo(printable(_line(token, state)))
+            say(_line(token, state))
 
 
 @command.command()

@@ -1,6 +1,6 @@
 """Terminal output. Agents' text is escaped, so it cannot carry markup or control codes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -21,9 +21,10 @@ def printable(text: str, width: int | None = None) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def say(lines: Iterable[str]) -> None:
+def say(*lines: str, err: bool = False, fg: str | None = None) -> None:
+    """Prints each as one printable line."""
     for line in lines:
-        click.echo(printable(line))
+        click.secho(printable(line), err=err, fg=fg)
 
 
 def time_left(until: datetime) -> str:
