@@ -6,14 +6,18 @@ from contextlib import contextmanager
 from normstream.schemas.errors import NormstreamError
 
 
+class MissingExtra(NormstreamError, ImportError):
+    """An optional dependency is not installed."""
+
+
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """Wraps a framework's imports, so that a failure names the extra to install."""
+def needing(extra: str, feature: str = "this hook") -> Iterator[None]:
+    """Wraps a feature's imports, so that a failure names the extra to install."""
     try:
         yield
     except ImportError as error:
-        raise ImportError(
-            f"this hook needs the extra '{extra}': pip install 'normstream[{extra}]' ({error})"
+        raise MissingExtra(
+            f"{feature} needs the extra '{extra}': pip install 'normstream[{extra}]' ({error})"
         ) from error
 
 

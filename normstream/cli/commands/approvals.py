@@ -5,7 +5,8 @@ from typing import Any, get_args
 
 import click
 
-from normstream.cli.options.operator import json_option, note_option, operator_options
+from normstream.cli.options.common import json_option
+from normstream.cli.options.operator import note_option, operator_options
 from normstream.cli.output.events import event_text, finding_lines
 from normstream.cli.output.terminal import print_table, printable, terminal, time_left
 from normstream.client.operator import Operator, Refused

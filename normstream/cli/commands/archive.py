@@ -3,19 +3,23 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from normstream.cli.options.archive import Time, anchor_option, archive_argument, kms_option
-from normstream.cli.options.common import service_options, setting, target_options
+from normstream.cli.options.common import (
+    by_option,
+    combined,
+    service_options,
+    setting,
+    target_options,
+)
 from normstream.cli.output.terminal import say
 from normstream.evaluators.reasons import quotable
 from normstream.schemas.errors import counted
 from normstream.sinks.archive.archiver import FLUSH_BYTES, FLUSH_SECONDS, Archiver
 from normstream.sinks.archive.retention import Retention
-from normstream.streams.signing import login
 from normstream.streams.target import Target
 
 
@@ -60,20 +64,15 @@ def run(target: Target, to: str, once: bool, **options: Any) -> None:
         say(f"{said}; its anchor is in {anchors}.")
 
 
-def _removal_options(removal: Callable[..., Any]) -> Callable[..., Any]:
-    for option in (
-        click.option("--yes", is_flag=True, help="Do it. Without this, it says what would go."),
-        click.option("--note", default="", help="Why. It stays in the archive for good."),
-        click.option(
-            "--by", envvar="NORMSTREAM_NAME", default=lambda: login("--by NAME"), help="Your name."
-        ),
-        kms_option,
-        anchor_option,
-        target_options,
-        archive_argument,
-    ):
-        removal = option(removal)
-    return removal
+_removal_options = combined(
+    archive_argument,
+    target_options,
+    anchor_option,
+    kms_option,
+    by_option,
+    click.option("--note", default="", help="Why. It stays in the archive for good."),
+    click.option("--yes", is_flag=True, help="Do it. Without this, it says what would go."),
+)
 
 
 @command.command()

@@ -12,7 +12,8 @@ from normstream import audit
 from normstream.audit.reporting.html import CALLS
 from normstream.cli.commands import audit_jobs
 from normstream.cli.options import archive as archiving
-from normstream.cli.options.archive import anchor_option, archive_argument, gaps_option, json_option
+from normstream.cli.options.archive import anchor_option, archive_argument, gaps_option
+from normstream.cli.options.common import json_option
 from normstream.cli.output import audit as audit_lines
 from normstream.cli.output.terminal import say
 from normstream.schemas.errors import counted

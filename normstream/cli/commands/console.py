@@ -6,9 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from normstream.cli.extras import needing_extra
-from normstream.cli.options.common import log_level_option, setting, target_options, was_typed
-from normstream.cli.options.sign_in import Names, duration, oidc_options
+from normstream.cli.options.common import (
+    duration,
+    log_level_option,
+    setting,
+    target_options,
+    was_typed,
+)
+from normstream.cli.options.sign_in import Names, oidc_options
+from normstream.integrations.requirements import needing
 from normstream.streams.signing import login
 from normstream.streams.target import Target
 
@@ -64,7 +70,7 @@ def command(
     if oidc and (lifetime is not None or was_typed("approver")):
         raise click.UsageError("with --oidc-issuer there are no links; use --approver-group")
     if oidc:
-        with needing_extra("sign-in", "--oidc-issuer"):
+        with needing("sign-in", "--oidc-issuer"):
             import normstream.console.single_sign_on  # noqa: F401
     access = oidc or open_access(target, approver)
     if lifetime is not None and isinstance(access, Access):

@@ -2,7 +2,8 @@
 
 import click
 
-from normstream.cli.options.operator import json_option, note_option, operator_options
+from normstream.cli.options.common import json_option
+from normstream.cli.options.operator import note_option, operator_options
 from normstream.cli.output.terminal import print_table, time_left
 from normstream.client.operator import Operator
 from normstream.engine.pending.grants import LISTED

@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 import click
 
+from normstream.cli.options.common import combined
 from normstream.cli.output.terminal import say
 from normstream.integrations.coding_agents import PROGRAM_NAMES, shim
 from normstream.integrations.coding_agents.programs import PROGRAMS
@@ -41,26 +41,16 @@ _settings_option = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The settings file of one program, in place of the scope's own.",
 )
-
-
-def _hook_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    options = [
-        click.option("--policy", metavar="FILE", help="Decide on this machine."),
-        click.option(
-            "--log", metavar="PATH", help="An embedded log. By default, beside the policy."
-        ),
-        click.option("--url", help="Decide through the service at this address."),
-        click.option("--token", help=f"For --url. By default, {shim.TOKEN}."),
-        click.option("--token-file", metavar="FILE", help="A file that holds the token."),
-        click.option("--agent", help="The agent's name in events. By default, the program's."),
-        click.option(
-            "--wait", type=_SECONDS, help="Seconds to wait for an approver. By default, 0."
-        ),
-        click.option("--timeout", type=_SECONDS, help="Seconds to decide in. By default, 20."),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
+_hook_options = combined(
+    click.option("--policy", metavar="FILE", help="Decide on this machine."),
+    click.option("--log", metavar="PATH", help="An embedded log. By default, beside the policy."),
+    click.option("--url", help="Decide through the service at this address."),
+    click.option("--token", help=f"For --url. By default, {shim.TOKEN}."),
+    click.option("--token-file", metavar="FILE", help="A file that holds the token."),
+    click.option("--agent", help="The agent's name in events. By default, the program's."),
+    click.option("--wait", type=_SECONDS, help="Seconds to wait for an approver. By default, 0."),
+    click.option("--timeout", type=_SECONDS, help="Seconds to decide in. By default, 20."),
+)
 
 
 @click.group()
@@ -214,7 +204,7 @@ def _prepare(options: dict[str, str], scope: str) -> dict[str, str]:
             options["token-file"] = _store_token(options["url"], token)
     except OSError as error:
         raise NormstreamError(f"cannot write {error.filename}: {error.strerror}") from None
-    for name in options.keys() & {"policy", "log", "token-file"}:
+    for name in options.keys() & set(shim.PATH_OPTIONS):
         if not options[name].startswith("~/"):  # the hook expands that, for whoever runs it
             options[name] = str(Path(options[name]).absolute())
     return options

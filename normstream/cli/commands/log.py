@@ -9,21 +9,18 @@ from pathlib import Path
 
 import click
 
-from normstream.cli.options.common import target_options
+from normstream.cli.options.common import duration, target_options
 from normstream.cli.output.terminal import say
 from normstream.schemas.errors import NormstreamError
-from normstream.schemas.settings import parse_duration, show_duration
+from normstream.schemas.settings import show_duration
 from normstream.streams.embedded import retention
 from normstream.streams.embedded.sqlite_log import FORMAT, SqliteLog, opened
 from normstream.streams.feed import ARCHIVER
 from normstream.streams.target import Target
 
 
-def _seconds(context: click.Context, option: click.Parameter, text: str) -> float:
-    try:
-        return 0.0 if text in ("0", "0s") else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _seconds(context: click.Context, option: click.Parameter, text: str) -> float | None:
+    return 0.0 if text in ("0", "0s") else duration(context, option, text)
 
 
 _keep_option = click.option(

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import click
 from pydantic import ValidationError
 
-from normstream.cli.extras import needing_extra
 from normstream.cli.options.common import kafka_option, prefix_option, setting, was_typed
 from normstream.cli.options.jwt import jwt_options
 from normstream.client.gate import AsyncGate
@@ -20,6 +19,7 @@ from normstream.integrations.mcp.session import Caller
 from normstream.integrations.mcp.stdio import serve
 from normstream.integrations.mcp.stdio_upstream import ChildServer
 from normstream.integrations.mcp.upstream import Server
+from normstream.integrations.requirements import needing
 from normstream.schemas.event import Event, new_id
 from normstream.schemas.wire import describe
 from normstream.streams.http.address import URL_VARIABLE
@@ -150,7 +150,7 @@ def _where(given: dict[str, Any], typed: set[str]) -> dict[str, Any]:
 def _address(text: str, tls_cert: Path | None, tls_key: Path | None) -> "Address":
     from normstream.streams.serving import tls_context
 
-    with needing_extra("mcp", "--listen"):
+    with needing("mcp", "--listen"):
         from normstream.integrations.mcp.http_listener import Address
     host, _, port = text.rpartition(":")
     if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):

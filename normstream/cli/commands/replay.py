@@ -49,8 +49,8 @@ def command(
 
     EVENTS are files or folders of JSON or JSON Lines, gzipped or not; - is standard input. They
     may hold events, OpenAI or Anthropic messages, AutoGen transcripts, AgentDojo runs,
-    AgentContract run logs, or OpenTelemetry GenAI or OpenInference traces. Nothing runs, nobody is
-    asked for approval, and no live budget is charged.
+    AgentContract run logs, or OpenTelemetry GenAI, OpenInference, LangSmith or Langfuse traces.
+    Nothing runs, nobody is asked for approval, and no live budget is charged.
     """
     summary, has_failed = Summary(), False
     errors = terminal(stderr=True)

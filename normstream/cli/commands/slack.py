@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from normstream.cli.extras import needing_extra
 from normstream.cli.options.common import service_options, setting, target_options
+from normstream.integrations.requirements import needing
 from normstream.schemas.errors import NormstreamError
 from normstream.streams.identity.jwt_settings import require_secure
 from normstream.streams.signing import KEY_VARIABLE
@@ -46,7 +46,7 @@ def command(
     """
     from normstream.console.server import address_of
 
-    with needing_extra("slack", "the bot"):
+    with needing("slack", "the bot"):
         from normstream.slack.server import SlackSettings, serve
 
     if os.environ.get(KEY_VARIABLE):

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 import click
 from pydantic import ValidationError
 
-from normstream.cli.options.common import target_options
-from normstream.cli.options.jwt import pairs
+from normstream.cli.options.common import by_option, json_option, pairs, target_options
 from normstream.cli.output.terminal import say
 from normstream.schemas.error_messages import in_words
 from normstream.schemas.event import USER
@@ -21,13 +20,9 @@ from normstream.schemas.json_values import decode
 from normstream.schemas.settings import parse_duration
 from normstream.streams.identity.permissions import Permissions
 from normstream.streams.identity.tokens import Token, TokenStore
-from normstream.streams.signing import login
 from normstream.streams.target import Target
 
 T = TypeVar("T")
-_by_option = click.option(
-    "--by", envvar="NORMSTREAM_NAME", help="Your name in the record. By default, your login."
-)
 
 
 @click.group()
@@ -50,18 +45,18 @@ def command() -> None:
 @click.option("--no-reports", is_flag=True, help="It may report no tool's result.")
 @click.option("--executes", multiple=True, metavar="GLOB", help="It is these tools' executor.")
 @click.option("--expires", default="90d", show_default=True, help="Such as 12h or 30d, or `never`.")
-@_by_option
+@by_option
 @target_options
-def new(target: Target, expires: str, by: str | None, **options: Any) -> None:
+def new(target: Target, expires: str, by: str, **options: Any) -> None:
     """Print a new token. It works at once, and is not shown again."""
-    permissions, name = _permissions(**options), by or login("--by")
+    permissions = _permissions(**options)
     try:
         lifetime = None if expires == "never" else parse_duration(expires)
         _shown_time(time.time() + (lifetime or 0))
     except (ValueError, OverflowError, OSError):
         raise click.UsageError(f"--expires takes 12h, 30d or `never`, not {expires!r}") from None
     is_new_log = target.log is not None and not Path(target.log).expanduser().exists()
-    secret, token = _run(target, lambda s: s.issue(permissions, name, lifetime), create=True)
+    secret, token = _run(target, lambda s: s.issue(permissions, by, lifetime), create=True)
     if is_new_log:
         say(f"Made a new log at {target.log}.", err=True)
     click.echo(f"Made the token {token.id}; it expires {_shown_time(token.expires)}.", err=True)
@@ -70,7 +65,7 @@ def new(target: Target, expires: str, by: str | None, **options: Any) -> None:
 
 @command.command("list")
 @click.option("--all", "everything", is_flag=True, help="Include expired and revoked tokens.")
-@click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+@json_option
 @target_options
 def list_(target: Target, everything: bool, as_json: bool) -> None:
     """Show the tokens and what each may do, without their secrets."""
@@ -92,12 +87,11 @@ def list_(target: Target, everything: bool, as_json: bool) -> None:
 
 @command.command()
 @click.argument("token", metavar="ID")
-@_by_option
+@by_option
 @target_options
-def revoke(target: Target, token: str, by: str | None) -> None:
+def revoke(target: Target, token: str, by: str) -> None:
     """End a token, given its id or the token itself. When this returns, no service accepts it."""
-    name = by or login("--by")
-    click.echo(f"Revoked the token {_run(target, lambda store: store.revoke(token, name)).id}.")
+    click.echo(f"Revoked the token {_run(target, lambda store: store.revoke(token, by)).id}.")
 
 
 def _run(target: Target, work: Callable[[TokenStore], Awaitable[T]], *, create: bool = False) -> T:

@@ -21,7 +21,6 @@ gaps_option = click.option(
     "--accept-gaps", is_flag=True, help="Pass though the log dropped records before they were read."
 )
 replays_option = click.option("--replays", is_flag=True, help="Take in replayed events too.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 class Time(click.ParamType):

@@ -1,14 +1,16 @@
 """General options: which log to use, logging, metrics and environment variables."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from normstream.schemas.decision import Decision
+from normstream.schemas.settings import parse_duration
 from normstream.streams.embedded.log_path import LOG_FOLDER, logs_of
+from normstream.streams.signing import login
 from normstream.streams.target import DEFAULT_PREFIX, Target
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,11 +29,43 @@ log_option = setting(
     type=click.Path(dir_okay=False, path_type=Path),
     help=f"An embedded log. By default, the one in ./{LOG_FOLDER}.",
 )
+log_level_option = setting(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"
+)
 fail_on_option = click.option(
     "--fail-on",
     type=click.Choice(["block", "pending"]),
     help="Exit with 1 on this verdict. `pending` includes `block`.",
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+by_option = click.option(
+    "--by",
+    envvar="NORMSTREAM_NAME",
+    callback=lambda context, option, name: name or login("--by NAME"),
+    help="Your name in the record. By default, your login.",
+)
+
+
+def combined(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which --help lists in this order."""
+    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
+
+
+def duration(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def pairs(flag: str, given: tuple[str, ...]) -> dict[str, str]:
+    found = {}
+    for text in given:
+        name, is_pair, value = text.partition("=")
+        if not (name and is_pair):
+            raise click.UsageError(f"{flag} takes NAME=VALUE, not {text!r}")
+        found[name] = value
+    return found
 
 
 def fails(decision: Decision, fail_on: str | None) -> bool:
@@ -75,11 +109,6 @@ def only_log_here() -> Path:
         )
         raise click.UsageError(f"name a log with --log PATH or --kafka HOST:PORT; {here}")
     return found[0]
-
-
-def log_level_option(command: F) -> F:
-    levels = click.Choice(["debug", "info", "warning", "error"])
-    return setting("--log-level", type=levels, default="info")(command)
 
 
 def service_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from normstream.cli.options.common import setting
+from normstream.cli.options.common import pairs, setting
 from normstream.streams.identity.jwt_settings import MAPPABLE, JwtSettings
 
 
@@ -43,13 +43,3 @@ def jwt_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(jwt=settings, **others)
 
     return with_jwt
-
-
-def pairs(flag: str, given: tuple[str, ...]) -> dict[str, str]:
-    found = {}
-    for text in given:
-        name, is_pair, value = text.partition("=")
-        if not (name and is_pair):
-            raise click.UsageError(f"{flag} takes NAME=VALUE, not {text!r}")
-        found[name] = value
-    return found

@@ -12,7 +12,6 @@ from normstream.streams.target import Target
 
 _TARGET = "normstream.target"
 note_option = click.option("--note", default="", help="Why, for the record.")
-json_option = click.option("--json", "as_json", is_flag=True, help="One line of JSON each.")
 _name_option = click.option(
     "--by",
     "--as",
@@ -46,6 +45,12 @@ def current_target() -> Target:
 def scope_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the scope: a conversation, an agent, a tenant or --all. There is no default."""
 
+    @click.argument("positional", metavar="[CONVERSATION]", required=False)
+    @click.option("--conversation", help="The same as the argument.")
+    @click.option("--agent", help="A name or glob, in any case; with a conversation, only there.")
+    @click.option("--tenant", help="This tenant; with a conversation or an agent, only its own.")
+    @click.option("--all", "everything", is_flag=True, help="Every agent and conversation.")
+    @note_option
     @wraps(command)
     def with_scope(
         positional: str | None, conversation: str | None, everything: bool, **others: Any
@@ -57,18 +62,4 @@ def scope_options(command: Callable[..., Any]) -> Callable[..., Any]:
             raise click.UsageError("name a conversation, an --agent or a --tenant, or give --all")
         return command(conversation=conversation, **others)
 
-    decorated = with_scope
-    for option in (
-        note_option,
-        click.option("--all", "everything", is_flag=True, help="Every agent and conversation."),
-        click.option(
-            "--tenant", help="This tenant; with a conversation or an agent, only its own."
-        ),
-        click.option(
-            "--agent", help="A name or glob, in any case; with a conversation, only there."
-        ),
-        click.option("--conversation", help="The same as the argument."),
-        click.argument("positional", metavar="[CONVERSATION]", required=False),
-    ):
-        decorated = option(decorated)
-    return decorated
+    return with_scope

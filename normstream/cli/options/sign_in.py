@@ -7,20 +7,12 @@ from typing import Any
 
 import click
 
-from normstream.cli.options.common import setting
-from normstream.schemas.settings import parse_duration
+from normstream.cli.options.common import duration, setting
 
 
 class Names(click.types.StringParamType):
     name = "name"
     envvar_list_splitter = ","  # a person's or a group's name may have spaces
-
-
-def duration(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    try:
-        return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 def _repeated(flag: str, about: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -26,8 +26,8 @@ UNREADABLE = b"!"  # starts the cause, in place of an answer
 PASSED_ON = ("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_PROJECT_DIR")
 # A daemon depends on the variables that begin so. The last three say where settings are.
 _SETTINGS = ("NORMSTREAM_", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
-_PATHS = ("policy", "log", "token-file")
-_OPTIONS = (*_PATHS, "url", "token", "agent", "wait", "timeout")
+PATH_OPTIONS = ("policy", "log", "token-file")
+_OPTIONS = (*PATH_OPTIONS, "url", "token", "agent", "wait", "timeout")
 _FLAGS = ("specific-hooks",)
 
 
@@ -66,7 +66,8 @@ def _parse(arguments: list[str]) -> dict[str, str]:
         value = "yes" if name in _FLAGS else value if has_value else next(words, "")
         if not value:
             raise HookError(f"--{name} needs a value")
-        options[name] = os.path.abspath(os.path.expanduser(value)) if name in _PATHS else value
+        is_path = name in PATH_OPTIONS
+        options[name] = os.path.abspath(os.path.expanduser(value)) if is_path else value
     if not options.keys() & {"policy", "log", "url"} and (url := os.environ.get(SERVICE)):
         options["url"] = url
     if ("url" in options) == ("policy" in options or "log" in options):
