@@ -51,13 +51,17 @@ def without_new_keys(now, was):
     return now
 
 
-def assert_holds(rows, stored):
+def without_flow_index(fields):
+    return {key: value for key, value in fields.items() if key != "seen" or "others" not in value}
+
+
+def assert_holds(rows, stored, read_saved=dict):
     """A later release may add fields at the end of a row, and keys to a norm's state."""
     with closing(SqliteLog(stored / "log.db", create=False)) as log:
         saved = {row[0]: row for row in log.state()}
     assert {row[0] for row in rows} == saved.keys()
     for key, touched, data in rows:
-        was, now = json.loads(saved[key][2]), json.loads(data)
+        was, now = json.loads(saved[key][2], object_hook=read_saved), json.loads(data)
         now = now[: len(was)] if isinstance(was, list) else now
         assert (touched, without_new_keys(now, was)) == (saved[key][1], was)
 
@@ -160,4 +164,5 @@ def test_the_engine_folds_a_log_as_the_version_that_wrote_it_did(stored):
         entry = LogEntry(position, time, *read_record(data, ""), purpose, caller, None, True)
         decisions += (ruling.encode() for ruling in only(engine.apply(entry), DecisionOutput))
     assert decisions == [row[3] for row in records(stored, DECISIONS)] != []
-    assert_holds(engine.rows(whole=True), stored)
+    # `flow` reads the index of its evidence in the old form, but writes a new one.
+    assert_holds(engine.rows(whole=True), stored, without_flow_index)

@@ -11,7 +11,8 @@ from normstream.evaluators.norm import Norm, State, Violation
 from normstream.evaluators.norms.flow.allow_list import AllowList, ListInAllow, WithLists
 from normstream.evaluators.norms.flow.fields import FieldsByTool, NamedField, ToolFields
 from normstream.evaluators.norms.flow.links import LinkOrigins, links_in
-from normstream.evaluators.norms.flow.provenance import Origins, Sightings, Vouched, texts_in
+from normstream.evaluators.norms.flow.provenance import Origins, Vouched, texts_in
+from normstream.evaluators.norms.flow.sightings import Sightings, index_of
 from normstream.evaluators.norms.flow.taint import Secrets, squeeze
 from normstream.evaluators.norms.flow.tokens import BREAK, scalar_text, tokens
 from normstream.evaluators.reasons import hidden_part
@@ -222,7 +223,7 @@ class Flow(Norm[FlowSettings]):
             if whole:
                 return
         if "flow.seen" not in step.memo:
-            step.memo["flow.seen"] = Sightings.read(texts_in([_content(step), event.error]))
+            step.memo["flow.seen"] = index_of(texts_in([_content(step), event.error]))
         seen = Sightings(state.setdefault("seen", {}))
         seen.add(step.memo["flow.seen"], event.id, self.settings.capacity)
 

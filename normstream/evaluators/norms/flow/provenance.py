@@ -1,4 +1,4 @@
-"""Data provenance: the values that users and trusted tools vouched for, and who said the rest.
+"""Data provenance: the values that users and trusted tools vouched for.
 
 A value passes only when it is found among the vouched ones. So a full record never allows more,
 and nothing that an agent or an untrusted tool says can make a value pass.
@@ -9,7 +9,7 @@ import re
 from binascii import b2a_base64
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from hashlib import blake2b
-from itertools import chain, filterfalse, groupby
+from itertools import filterfalse, groupby
 from typing import Any
 
 from normstream.evaluators.norm import State
@@ -150,55 +150,6 @@ class Vouched:
         if run and len(pages[-1]) > _PAGE:
             pages.append("")
         pages[-1] += run
-
-
-class Sightings:
-    """The first events in which each unvouched token stood. Used only as evidence."""
-
-    def __init__(self, record: State) -> None:
-        self._record = record
-
-    @staticmethod
-    def read(texts: Iterable[str]) -> tuple[list[str], list[str]]:
-        """The fingerprints of plain words, and those of all other tokens."""
-        # Printed Python values keep their line breaks escaped.
-        text = without_markup("\n".join(spellings(texts))).replace("\\n", " ")
-        found = dict.fromkeys(chain.from_iterable(map(tokens_of, dict.fromkeys(chunks(text)))))
-        found.pop(BREAK, None)
-        others = list(filterfalse(str.isalpha, found))
-        others += filter(None, list(map(labelled_value, others)))
-        return list(map(_mark, filter(str.isalpha, found))), list(map(_mark, others))
-
-    def add(self, read: tuple[list[str], list[str]], event: str, capacity: int) -> None:
-        record, room = self._record, capacity // 4
-        ids = record.get("ids", ())
-        if len(ids) >= room:
-            return
-        number, used = len(ids), False
-        # Words have their own limit, so that long prose can't crowd out addresses.
-        for group, marks in zip(("words", "others"), read, strict=True):
-            seen: dict[str, list[int]] = record.setdefault(group, {})
-            most = 3 if group == "words" else MAX_EVIDENCE
-            for found in marks:
-                events = seen.get(found)
-                if events is None:
-                    if len(seen) < room:
-                        seen[found], used = [number], True
-                elif len(events) < most:
-                    events.append(number)
-                    used = True
-        if used:
-            record.setdefault("ids", []).append(event)
-
-    def of(self, phrase: Iterable[str]) -> list[str]:
-        """The events that held every token of the phrase, or failing that its rarest."""
-        lists = [
-            self._record.get("words" if token.isalpha() else "others", {}).get(_mark(token), [])
-            for token in phrase
-        ]
-        rarest = min(lists, key=len)
-        common = [number for number in rarest if all(number in other for other in lists)]
-        return [self._record["ids"][number] for number in dict.fromkeys(common or rarest)]
 
 
 class Origins:

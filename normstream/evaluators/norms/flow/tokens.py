@@ -94,10 +94,22 @@ def with_whole_accounts(text: str) -> str:
     return "".join([*parts, text[position:]])
 
 
+def grouped_values(text: str) -> list[str]:
+    """Each account, phone number and amount that is written in groups, as one word."""
+    found = [token for _, _, token in accounts_in(text)]
+    if _MAY_BE_GROUPED.search(text):
+        found += map(_joined, _GROUPED.finditer(text))
+    return found
+
+
+def _joined(groups: re.Match[str]) -> str:
+    return "".join(groups[0].replace("-", " ").split())
+
+
 def chunks(text: str) -> list[str]:
     """The text cut at spaces and brackets. `tokens_of` reads each piece."""
     if _MAY_BE_GROUPED.search(text):
-        text = _GROUPED.sub(lambda found: "".join(found[0].replace("-", " ").split()), text)
+        text = _GROUPED.sub(_joined, text)
     if text.isascii():
         return text.translate(_SPACED).split()
     text = normalize("NFC", _SIGNS.sub(lambda sign: f"\ufffd{ord(sign[0])}", text))

@@ -1,0 +1,103 @@
+"""Inverted index of what agents and untrusted tools said. It gives a finding its evidence.
+
+Every such text is indexed, and few are ever asked about. So a text is not tokenised, which is slow,
+but cut in bulk into terms. A token is cut in the same way, and stood where all its terms did.
+The index can therefore name an event that held only a near spelling. No verdict depends on it.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import filterfalse, islice, repeat
+from struct import pack
+from zlib import crc32
+
+from normstream.evaluators.norm import State
+from normstream.evaluators.norms.flow.provenance import MAX_EVIDENCE, fingerprint
+from normstream.evaluators.norms.flow.tokens import chunks, grouped_values, tokens_of
+from normstream.text.decoding import decoded
+
+_WIDTH = 8  # characters of a term's digest
+_MAX_SOUGHT = 32  # tokens of a phrase, and terms of a token; each is a search of the whole index
+_WORD_EVIDENCE = 3  # events for a plain word
+
+
+def _cutter(separators: bytes) -> bytes:
+    """A table for `bytes.translate` that lowers the case and makes each separator a space."""
+    separators += bytes(range(1, 32)) + b"<>()[]{}\"'`*|:="
+    return bytes.maketrans(separators, b" " * len(separators)).lower()
+
+
+_FIRST_CUT = _cutter(b"")  # leaves escapes and numbers whole
+_SECOND_CUT = _cutter(b",;#\\")
+_EDGES = b".!?/@"
+_WIDE_SIGNS = re.compile("[\u2018\u2019]|([\u20ac\u00a3\u00a5])")  # quotes, or currencies
+# A number that has a shorter spelling, as 1,000 and 2.50 have.
+_PADDED = re.compile(r"[ ,;](-?\$?[0-9]+(?:(?:,[0-9]{3})+(?:\.[0-9]+)?(?![0-9])|\.[0-9]*0\b))")
+
+
+def _terms(text: str, *, respelled: bool) -> set[bytes]:
+    """The distinct terms. `respelled` adds those of decoded escapes and of numbers made plain."""
+    pieces = dict.fromkeys(text.encode().translate(_FIRST_CUT).split())
+    terms = set(filter(bytes.isalnum, pieces))
+    rest = b" , ".join(filterfalse(bytes.isalnum, pieces)).decode()
+    if respelled:
+        if (plain := decoded(rest)) != rest:
+            changed = " , ".join(sorted(set(plain.split(" , ")).difference(rest.split(" , "))))
+            rest = " ".join([rest, changed, *grouped_values(changed)])
+        rest = " ".join([rest, *grouped_values(text)])
+    if not rest.isascii():
+        parts = rest.split(" ")
+        wide = " , ".join(filterfalse(str.isascii, parts))
+        wide = _WIDE_SIGNS.sub(lambda sign: "" if sign[1] else " ", " ".join(chunks(wide)))
+        rest = " ".join([*filter(str.isascii, parts), wide.lower()])
+    if respelled:
+        rest = " ".join([rest, *(tokens_of(number)[0] for number in _PADDED.findall(f" {rest}"))])
+    cut = rest.encode().translate(_SECOND_CUT, b"$").split()
+    terms.update(filter(None, map(bytes.strip, cut, repeat(_EDGES))))
+    return terms
+
+
+def _digests(terms: Iterable[bytes]) -> str:
+    # Sorted, so that the order of the words is not stored.
+    numbers = sorted(map(crc32, terms))
+    return pack(f">{len(numbers)}I", *numbers).hex()
+
+
+def index_of(texts: Iterable[str]) -> tuple[str, str]:
+    """The digests of the plain words, and those of all other terms."""
+    terms = _terms(" , ".join(texts), respelled=True)
+    return _digests(filter(bytes.isalpha, terms)), _digests(filterfalse(bytes.isalpha, terms))
+
+
+class Sightings:
+    def __init__(self, record: State) -> None:
+        self._record = record
+
+    def add(self, index: tuple[str, str], event: str, capacity: int) -> None:
+        # Words have their own limit, so that long prose can't crowd out addresses.
+        space = _WIDTH * capacity
+        used = self._record.get("used", (0, 0))
+        words, others = index[0][: max(space - used[0], 0)], index[1][: max(space - used[1], 0)]
+        if (words or others) and len(self._record.get("events", ())) < capacity // 4:
+            self._record.setdefault("events", []).append([event, words, others])
+            self._record["used"] = [used[0] + len(words), used[1] + len(others)]
+
+    def of(self, phrase: Iterable[str]) -> list[str]:
+        """The first events that held every token of the phrase, or failing that its rarest."""
+        lists = []
+        for token in islice(dict.fromkeys(phrase), _MAX_SOUGHT):
+            if terms := sorted(_terms(token, respelled=False))[:_MAX_SOUGHT]:
+                most = _WORD_EVIDENCE if token.isalpha() else MAX_EVIDENCE
+                lists.append(list(islice(self._events_with(token, terms), most)))
+        rarest = min(lists, key=len, default=[])
+        common = [event for event in rarest if all(event in other for other in lists)]
+        return list(dict.fromkeys(common or rarest))
+
+    def _events_with(self, token: str, terms: list[bytes]) -> Iterator[str]:
+        # Release 0.2.0 kept a list of events for each token.
+        old = self._record.get("words" if token.isalpha() else "others", {})
+        yield from (self._record["ids"][n] for n in old.get(fingerprint(token.encode()), ()))
+        sought = [(1 if term.isalpha() else 2, _digests([term])) for term in terms]
+        for entry in self._record.get("events", ()):
+            if all(digest in entry[group] for group, digest in sought):
+                yield entry[0]
