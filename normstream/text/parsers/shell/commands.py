@@ -94,7 +94,8 @@ class Line:
         if names_variables and INDEXED_CALL.search(text):
             raise Unreadable(AMBIGUOUS)
         parts = self._parts(program, kind, args, given, command)
-        if written != program and not _SYSTEM_FOLDER.fullmatch(folder):
+        may_be_another = written != program and not _SYSTEM_FOLDER.fullmatch(folder)
+        if may_be_another:
             # `./git` may be git, and may be anything else, so it is judged under both names.
             self._add(parts | {"program": value_of(written), "text": as_written(text)}, written)
         self._add(parts, program)
@@ -112,7 +113,10 @@ class Line:
                 if not is_known(name):
                     scope.forget()
                 scope.assign(name, None)
-        return UNKNOWN_OUTPUT if command.reads else effects.output(kind, args, given, stdin)
+        # Once a function is defined, even `echo` may be one.
+        if command.reads or may_be_another or scope.is_blind:
+            return UNKNOWN_OUTPUT
+        return effects.output(kind, args, given, stdin)
 
     def _run_inner(self, inner: Inner, stdin: Stream, scope: Scope, *, same_shell: bool) -> None:
         if not inner.runs:

@@ -1,5 +1,6 @@
 """What common programs do with their arguments: the files, addresses, SQL and code in them."""
 
+import posixpath
 import re
 from itertools import takewhile
 
@@ -255,7 +256,7 @@ def _copied(program: str, given: Arguments) -> tuple[list[str], list[str], list[
 def _downloaded(program: str, given: Arguments) -> list[str]:
     found = given.given("--dump-header", "--cookie-jar")
     if given.has("--remote-name") or (program == "wget" and not given.has("-O", "--spider")):
-        folder = "".join(given.given("--directory-prefix", "--output-dir")[-1:])[:4096] or "."
+        folder = (given.last("--directory-prefix", "--output-dir") or ".")[:4096]
         for url in given.operands:
             name = url.partition("?")[0].rpartition("/")[2]
             found.append(f"{folder}/{name or 'index.html'}")
@@ -273,11 +274,21 @@ def _uploaded(given: Arguments) -> list[str]:
 
 def _git_files(given: Arguments, outputs: list[str]) -> tuple[list[str], list[str], list[str]]:
     subcommand, named = given.subcommand, given.operands[1:]
-    folder = "".join(f"{each}/" for each in given.given("-C")[:1]) if subcommand != "commit" else ""
+    # Each `git -C` starts from the one before it. The `-C` of `git grep` is a number of lines.
+    folders = given.given("-C")
+    folder = _joined_path(*folders[: len(folders) - len(given.given("--context"))])[:4096]
     if subcommand in _GIT_SHOWS:
         named = [word.rpartition(":")[2] for word in named[subcommand == "grep" :]]
-        return [*filter(_FILE_NAME.fullmatch, named)], outputs, []
-    if subcommand in ("rm", "mv", "restore", "checkout") and not given.has("--cached", "--staged"):
+        folder = folder if is_known(folder) else ""  # most of these words are revisions
+        return [_joined_path(folder, w) for w in named if _FILE_NAME.fullmatch(w)], outputs, []
+    spares_files = given.has("--cached", "--staged") and not given.has("--worktree")
+    if subcommand in ("rm", "mv", "restore", "checkout") and not spares_files:
         named = [word for word in named if subcommand != "checkout" or is_known(word)]
-        return [], [word if word[:1] in "/~" else folder[:4096] + word for word in named], []
+        return [], [_joined_path(folder, word) for word in named], []
     return [], outputs, []
+
+
+def _joined_path(*parts: str) -> str:
+    """A part that starts at the root or at a home folder replaces those before it."""
+    start = max((at for at, part in enumerate(parts) if part[:1] == "~"), default=0)
+    return posixpath.join("", *parts[start:])

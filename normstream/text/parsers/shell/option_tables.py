@@ -73,7 +73,7 @@ _SHARED = {
     "git worktree,git submodule deinit": "-f/--force -b= -B=",
     "git submodule foreach,git bisect run": "ORDERED",
     "git log,git diff,git show": "--output= -S= -G= --grep= --author= -n/--max-count= --name-only",
-    "git grep": "-e= -A= -B= -C= -O/--open-files-in-pager?",
+    "git grep": "-e= -A= -B= -C/--context= -O/--open-files-in-pager?",
     "git clone,git fetch,git pull,git ls-remote": """-f/--force --upload-pack= -b/--branch= --depth=
         -c/--config=""",
     "gh": """-R/--repo= -X/--method= -t/--title= -b/--body= -F/--body-file/--field= -f/--raw-field=

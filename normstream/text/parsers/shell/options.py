@@ -40,6 +40,11 @@ class Arguments:
     def given(self, *names: str) -> list[str]:
         return [value for name in names for value in self.values.get(name, ())]
 
+    def last(self, *names: str) -> str | None:
+        """The value that counts when an option is repeated."""
+        values = self.given(*names)
+        return values[-1] if values else None
+
     def _read(self, program: str, args: list[str]) -> None:
         listed = program in OPTIONS
         table = _table(program if listed else "")

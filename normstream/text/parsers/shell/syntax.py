@@ -313,6 +313,8 @@ class Script(Expander):
         if assignments:  # `A=1 make` does what `env A=1 make` does
             self._listener.run(Command(["env", *assignments], NO_INPUT, self._scope))
         output = self._listener.run(Command(words, stdin, self._scope, parts.reads, parts.writes))
+        if parts.diverts_output:  # what it prints no longer reaches a pipe or a substitution
+            output = UNKNOWN_OUTPUT
         for operator, rest in parts.rest:
             if operator == "|":
                 output = self._pipeline(rest, (), self._sourced(output, stdin, first))
@@ -325,6 +327,10 @@ class Script(Expander):
             return self._here_document(node, parts)
         children = [child for child in node.children if child.type != "file_descriptor"]
         operator, targets = children[0].type, children[1:]
+        descriptor = node.child_by_field_name("descriptor")
+        parts.diverts_output |= (
+            self.text(descriptor).lstrip("0") == "1" if descriptor else ">" in operator
+        )
         for before, child in zip(children, targets, strict=False):
             self._check_gap(before.end_byte, child)
         if operator.endswith("&-"):
@@ -410,10 +416,11 @@ class Script(Expander):
 class _Redirections:
     """What a simple command's redirections come to, and the nodes that were among them."""
 
-    __slots__ = ("arguments", "reads", "rest", "stdin", "writes")
+    __slots__ = ("arguments", "diverts_output", "reads", "rest", "stdin", "writes")
 
     def __init__(self, stdin: Stream) -> None:
         self.stdin = stdin
+        self.diverts_output = False
         self.arguments: list[Node] = []
         self.reads: list[str] = []
         self.writes: list[str] = []

@@ -52,7 +52,7 @@ def _after(count: int) -> Wrapper:
     def wrapper(call: Call) -> Iterator[Inner]:
         operands = call.arguments.operands
         shifted = any(MANY in word for word in operands[:count])
-        folder = next(iter(call.arguments.given("--chdir", "--directory", "--cwd")), None)
+        folder = call.arguments.last("--chdir", "--directory", "--cwd")
         yield from map(Inner, call.arguments.given("--call"))
         yield Inner([SOME_WORDS] if shifted else operands[count:], folder)
 
@@ -71,7 +71,7 @@ def _env(call: Call) -> Iterator[Inner]:
     if arguments.has("--edit"):
         yield Inner(["vi", *words])
     elif words[count:]:
-        yield Inner(words[count:], next(iter(arguments.given("--chdir")), None))
+        yield Inner(words[count:], arguments.last("--chdir"))
     elif arguments.has("--shell", "--login"):
         yield from _from_input(call)
 
@@ -228,9 +228,7 @@ def _container(call: Call) -> Iterator[Inner]:
         # An unquoted variable in the image's place may hold options, and the image too.
         shifted = any(MANY in word for word in operands[: skipped + 2])
         entry = [SOME_WORDS] if shifted else call.arguments.given("--entrypoint")
-        yield Inner(
-            [*entry, *operands[skipped + 2 :]], next(iter(call.arguments.given("-w")), None)
-        )
+        yield Inner([*entry, *operands[skipped + 2 :]], call.arguments.last("-w"))
 
 
 def _kubectl(call: Call) -> Iterator[Inner]:
