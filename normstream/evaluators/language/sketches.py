@@ -75,11 +75,11 @@ _VOLATILE = re.compile(
 _COUNTER = re.compile(
     r"\(#?\d{1,2}\)\W{0,3}$|(?:attempts?|try|tries|poll)\W{1,3}\d{1,9}|request_id\W{1,3}[\w-]{1,64}"
 )
-_CLOCK = re.compile(r"\d\d:\d\d:\d\d[\d.]*")
+_CLOCK = re.compile(r"\d\d?:\d\d:\d\d[\d.]*")
+_CLOCK_CUE = re.compile(r":\d\d:\d\d")  # quicker to search for, as it starts with a literal
 # Two codes stay out of sketches: 0 for fillers, and this for words that count tries.
 _TRY = 1 << 23
 _UNCODED = frozenset({0, _TRY})
-_CLOCK = re.compile(r":\d\d:\d\d")
 _DIGIT = re.compile(r"[0-9]")
 _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _TOKEN_BREAKS = (SPACED[:39] + b"'" + SPACED[40:]).lower()
@@ -133,7 +133,7 @@ def word_codes(text: str, *, as_is: bool = False) -> set[int]:
     else:
         codes = set(map(_word_code, words(text)))
     may_count = _TRY in codes or ")" in text[-4:] or "request_id" in text
-    if not as_is and (may_count or (text.count(":") > 1 and _CLOCK.search(text))):
+    if not as_is and (may_count or (text.count(":") > 1 and _CLOCK_CUE.search(text))):
         plain = _without_counters(text)
         if len(plain) < len(text):
             return word_codes(plain, as_is=True)

@@ -57,6 +57,9 @@ LOOPS = {
             ("b", "transfer_to_a", {"reason": LINES[-n]}, "ok"),
         ],
     ),
+    "a message with a timestamp": [
+        f"a>b: At 12:00:0{n}.{n}25 the deploy of the billing service failed" for n in range(5)
+    ],
     "empty messages": ["a>b:", "b>a:"] * 4,
     "empty replies to new requests": rounds(4, lambda n: [f"a>b: {LINES[n]}", "b>a:"]),
     "thanks without end": ["a: Thank you!", "b: You're welcome!"] * 4,
