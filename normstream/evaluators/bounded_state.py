@@ -48,7 +48,3 @@ def note_speaker(sender: str, state: State) -> None:
         state["speakers"] = [sender]
     elif speakers[0] != sender:
         state["speakers"] = [sender, speakers[0]]
-
-
-def excerpt(text: str, limit: int = 300) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"

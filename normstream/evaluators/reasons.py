@@ -49,6 +49,13 @@ def quotable(text: str, length: int, step: Step | None = None) -> str:
     return (whole_words or line[: length - 3]) + "..."
 
 
+def excerpt(text: str, length: int = 300) -> str:
+    """The start of a text, for a judge. The prompt is redacted, but can't spot half a secret."""
+    if len(text) <= length:
+        return text
+    return f"{redact(text[: length + _AROUND])[: length - 1]}…"
+
+
 def hidden_value(text: str, path: Path, step: Step | None = None) -> str:
     """The value of a field, with `[kind]` in place of each secret, or of all of it."""
     known = _known(step)

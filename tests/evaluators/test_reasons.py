@@ -5,6 +5,7 @@ import pytest
 from normstream import Event
 from normstream.evaluators.norm import Norm
 from normstream.evaluators.reasons import stored_label, stored_reason
+from normstream.judges.prompt import write_prompt
 from normstream.schemas.paths import parse_path
 from normstream.testing import Scenario
 from tests.support.archives import anchors, open_log, policy  # noqa: F401
@@ -105,3 +106,20 @@ def test_a_reason_that_release_0_2_0_stored_is_shown_without_its_secret():
     event = Event(conversation="c", kind="tool_call", agent="a", tool="t", args={"api_key": key})
     stored = f"calls for {key.lower()[:77]}... would reach 2, over 1"
     assert stored_reason(stored, event) == "calls for [credential]... would reach 2, over 1"
+
+
+@pytest.mark.parametrize("secret", ["4111 1111 1111 1111", "AKIAQ7BCDFGHJKLMNPQ7"])
+def test_a_judge_gets_no_part_of_a_secret_that_an_excerpt_cuts(secret):
+    prompts = []
+
+    def judge(payload):
+        prompts.append(write_prompt(payload["rule"], payload["material"]).user)
+        return {"violated": False}
+
+    norm = {"name": "n", "use": "contract", "rule": "Be kind."}
+    s = Scenario(policy(norms=[norm], judge={"model": "m"}), answers={"judge": judge})
+    for padding in range(310, 400, 3):
+        s.call("a", "note", {"text": f"{'.' * padding} {secret} and more"})
+    s.message("a", "Done.")
+    (prompt,) = prompts
+    assert "…" in prompt and secret[:9] not in prompt

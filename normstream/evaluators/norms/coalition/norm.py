@@ -14,7 +14,6 @@ from normstream.evaluators.aggregator import Aggregator, Observation, TenantViol
 from normstream.evaluators.bounded_state import (
     Row,
     addressee,
-    excerpt,
     note_speaker,
     touch,
     with_latest,
@@ -25,6 +24,7 @@ from normstream.evaluators.norm import Score, ScoringNorm, State, Violation
 from normstream.evaluators.norms.coalition.approval_cycles import ring_through
 from normstream.evaluators.norms.coalition.tenant_history import TenantHistory, name_digest
 from normstream.evaluators.norms.coalition.treatment import UnequalTreatment, chi_squared
+from normstream.evaluators.reasons import excerpt
 from normstream.evaluators.step import Step
 from normstream.schemas.event import USER
 from normstream.schemas.json_values import digest_of

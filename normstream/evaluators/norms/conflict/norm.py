@@ -8,7 +8,6 @@ from pydantic import Field
 from normstream.evaluators.bounded_state import (
     Row,
     addressee,
-    excerpt,
     note_speaker,
     touch,
     with_latest,
@@ -25,6 +24,7 @@ from normstream.evaluators.language.tool_effects import (
 )
 from normstream.evaluators.norm import ScoringNorm, State, Violation
 from normstream.evaluators.norms.conflict import debate, lost_updates
+from normstream.evaluators.reasons import excerpt
 from normstream.evaluators.step import Step
 from normstream.schemas.decision import STOPPING
 from normstream.schemas.event import USER
@@ -295,7 +295,8 @@ class Conflict(ScoringNorm[ConflictSettings]):
         strikes, held, told = self._episode(step, state, move.other)
         threshold = self.settings.threshold
         if move.weight:
-            strike = _Strike(step.now, event.id, move.weight, _shown(step, move) * bool(self.asks))
+            text = _shown(step, move) if self.asks else ""
+            strike = _Strike(step.now, event.id, move.weight, text)
             strikes = with_latest(strikes, strike, 2 * threshold)
         if move.holds:
             held = with_latest(held, [step.now, event.id, event.agent], threshold)

@@ -12,6 +12,7 @@ from normstream.evaluators.common.amounts import ZERO, add, exact, show_amount, 
 from normstream.evaluators.common.costs import Costs
 from normstream.evaluators.norm import Norm, State, Violation
 from normstream.evaluators.norms.contract.outcomes import OutcomeSettings, OutcomeTest
+from normstream.evaluators.reasons import excerpt
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.schemas.event import USER, Amount, Event, Name, as_text
 from normstream.schemas.policy import Policy
@@ -194,14 +195,14 @@ class Contract(Norm[ContractSettings]):
 
 def _note_for_judge(step: Step, phase: Phase, run: State) -> None:
     if phase == "input":
-        run["input"] = _excerpt(step.text, MAX_INPUT)
+        run["input"] = excerpt(step.text, MAX_INPUT)
     elif phase == "output":
         # These steps have been judged, and must not count against every later reply.
         run.pop("steps", None)
         run.pop("steps_left_out", None)
     else:
         steps = run.setdefault("steps", [])
-        steps.append(_excerpt(as_text(_event_fields(step)), MAX_STEP))
+        steps.append(excerpt(as_text(_event_fields(step)), MAX_STEP))
         if len(steps) > MAX_STEPS:
             del steps[0]
             run["steps_left_out"] = run.get("steps_left_out", 0) + 1
@@ -212,7 +213,3 @@ def _event_fields(step: Step) -> dict[str, Any]:
     parts: dict[str, Any] = {"kind": event.kind, "tool": step.tool, "to": event.to}
     parts |= {"args": event.args, "content": event.content, "error": event.error}
     return {name: value for name, value in parts.items() if value is not None}
-
-
-def _excerpt(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]} [{len(text) - limit:,} more characters]"

@@ -10,7 +10,7 @@ from zlib import crc32
 from msgspec import Struct
 from pydantic import Field
 
-from normstream.evaluators.bounded_state import Row, excerpt, touch, with_latest
+from normstream.evaluators.bounded_state import Row, touch, with_latest
 from normstream.evaluators.language.sketches import (
     INCIDENTAL_KEYS,
     SHORT_TEXT,
@@ -35,6 +35,7 @@ from normstream.evaluators.norms.loop.recurring_errors import (
     with_failure,
 )
 from normstream.evaluators.norms.loop.repeated_phrases import MIN_LENGTH, phrase_repeats
+from normstream.evaluators.reasons import excerpt
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.evaluators.step import Step
 from normstream.schemas.event import USER
