@@ -49,7 +49,7 @@ class Scenario:
         handlers = {kind: as_coroutine(answering) for kind, answering in given.items()}
         self._host = EmbeddedHost(policy, None, clock=lambda: now[0], handlers=handlers)
         self._requester = Requester(self._host)
-        self._events: dict[tuple[str, str], Event] = {}
+        self._events: dict[tuple[str | None, str, str], Event] = {}
         self._numbers = count(1)
         self.operator = Operator(self._host, name="approver")
         self.close = finalize(self, self._host.close)
@@ -57,7 +57,7 @@ class Scenario:
     def check(self, event: Event) -> Decision:
         """The event's `identity`, if it has one, counts as verified."""
         event = with_identity(event, event.identity)
-        self._events[event.conversation, event.id] = event
+        self._events[event.tenant, event.conversation, event.id] = event
         reply = self._requester.submit(event, "check")
         self.decisions.append(run_sync(self._requester.decision(event, reply, blocking)))
         return self.decisions[-1]
@@ -76,7 +76,7 @@ class Scenario:
         self, call: Decision, content: Any = None, error: str | None = None, **fields: Any
     ) -> Decision:
         """The result of the call that got this decision."""
-        made = self._events[call.conversation, call.event]
+        made = self._events[call.tenant, call.conversation, call.event]
         shared = {"conversation", "agent", "tool", "context", "tenant", "identity"}
         known = made.model_dump(include=shared)
         return self._step(
