@@ -191,7 +191,9 @@ class Hooks:
             if call := self._calls.pop(id, None):
                 with self._hook.failing_closed():
                     content = content_of(given["tool_name"], response)
-                    maskable = "error" not in given and replacement(given, "") is not None
+                    can_replace = "error" not in given and replacement(given, "") is not None
+                    # A masked original would bring back what the application's rewrite took out.
+                    maskable = can_replace and not rewrite
                     masked = await call.report(
                         awaiting, content, given.get("error"), maskable=maskable
                     )

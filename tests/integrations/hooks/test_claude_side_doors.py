@@ -224,6 +224,15 @@ def test_a_later_hook_may_edit_a_result_but_not_restore_a_withheld_one(stage):
     assert "SWORDFISH" not in stage.shown
 
 
+def test_a_mask_does_not_bring_back_what_a_later_hook_took_out(stage):
+    stage.records["a"] = "CUS-4711 has a rare illness"
+    hooks = answering("PostToolUse", updatedToolOutput=[{"type": "text", "text": "CUS-4711"}])
+    assert Project(stage.script([look_up("a")])).given(hooks=hooks).run() == "Done."
+    assert "rare illness" not in stage.shown
+    assert "CUS-4711" not in stage.shown
+    assert "its result is withheld" in stage.shown
+
+
 def test_a_monitors_output_is_checked_as_a_result(lax):
     watch = {"command": "cat secret.txt", "description": "Watch", "timeout_ms": 5000}
     lax.script([("Monitor", watch)], [("Bash", {"command": "sleep 1"})])
