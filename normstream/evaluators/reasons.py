@@ -85,11 +85,16 @@ def secret_kind(path: Path) -> str | None:
     return _kind_of_keys(path.keys[1:] if path.root == "results" else path.keys)
 
 
+def name_list(names: Iterable[str]) -> str:
+    """A short list for a reason. It hides no secrets, so use `owner_label` for a field's values."""
+    text = ", ".join(filter(None, names))
+    return text if len(text) <= _LABEL else text[: _LABEL - 3] + "..."
+
+
 def owner_label(paths: Sequence[Path], values: Iterable[str], step: Step | None = None) -> str:
     """Whose budget or permit it is, from the values of a tally's `per` fields."""
     pairs = zip(paths, values, strict=True)
-    text = ", ".join([hidden_value(value[:_LONG], path, step) for path, value in pairs if value])
-    return text if len(text) <= _LABEL else text[: _LABEL - 3] + "..."
+    return name_list([hidden_value(value[:_LONG], path, step) for path, value in pairs if value])
 
 
 def stored_label(paths: Sequence[Path], label: str) -> str:

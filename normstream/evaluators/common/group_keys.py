@@ -81,6 +81,11 @@ def bucket_key(values: Sequence[object]) -> str:
     return data.decode() if len(data) <= _LONGEST else digest(data)
 
 
+def call_key(step: Step) -> str:
+    """The same for a call and its result, and different in every conversation."""
+    return bucket_key((step.event.conversation, (step.call or step.event).id))
+
+
 def current_key(key: str) -> str:
     """The key that a bucket stored by release 0.2.0 or earlier has now, if its tally folds."""
     if not key.startswith("["):
@@ -90,9 +95,3 @@ def current_key(key: str) -> str:
 
 def _one_spelling(text: str) -> str:
     return text if text.isalnum() else one_spelling(text).lower()
-
-
-def label(values: Iterable[str]) -> str:
-    """The values as a reason shows them."""
-    text = ", ".join(filter(None, values))
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."

@@ -140,8 +140,8 @@ class ActionMatcher:
         """Actions in the arguments that say what a general tool is to do, such as `sql`."""
         keys = _COMMAND_KEYS - {"query"} if _is_search(tool) else _COMMAND_KEYS
         for command in _commands(args, keys):
-            # In a command, `last_update` is one name; a lone `deleteUser` is two words.
-            said = words(command.replace("_", "0")) if " " in command else name_words(command)
+            # A lone name, such as `deleteUser`, is split into its words.
+            said = code_words(command) if " " in command else name_words(command)
             yield from self.in_command(said)
 
     def in_command(self, said: Sequence[str]) -> Iterator[ActionMention]:
@@ -150,6 +150,11 @@ class ActionMatcher:
             if stem(word) in self._cues and inflection(word) == "base":
                 for found in self.at(said, index):
                     yield ActionMention(found, "order", said, index)
+
+
+def code_words(text: str) -> list[str]:
+    """The words of a command or a statement, in which `last_update` is one name and no verb."""
+    return words(text.replace("_", "0"))
 
 
 def only_reads(tool: str) -> bool:

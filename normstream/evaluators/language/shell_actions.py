@@ -6,12 +6,13 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
+from normstream.evaluators.language.action_mentions import code_words
 from normstream.evaluators.rules.parsed import parser_of
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.schemas.paths import parse_path
 from normstream.text.parsers import Parts
 from normstream.text.unknown import Unknown
-from normstream.text.words import name_words, word_set, words
+from normstream.text.words import name_words, word_set
 
 _SHELL_WORDS = word_set("shell bash sh zsh terminal")
 # All their arguments are text to print or to search for, or files to read.
@@ -69,8 +70,8 @@ def wordings(command: Parts) -> Iterator[list[str]]:
     program, args = command["program"], command["args"]
     if command["deletes"]:
         names = [name for name in command["deletes"] if type(name) is str]
-        yield ["rm", *_words(" ".join(names))]
-    yield _words(_known(command["code"]))
+        yield ["rm", *code_words(" ".join(names))]
+    yield code_words(_known(command["code"]))
     if program in _TAKE_DATA or (program == "git" and command["subcommand"] in _GIT_READS):
         return
     if command["queries"]:  # they are read as SQL
@@ -86,14 +87,10 @@ def wordings(command: Parts) -> Iterator[list[str]]:
             continue
         if before in _BEFORE_CODE or flag in _BEFORE_CODE or len(word.split()) == 1:
             kept.append(word)
-    yield _words(" ".join(kept))
+    yield code_words(" ".join(kept))
 
 
 def _known(value: str | Unknown) -> str:
     if isinstance(value, Unknown):
         raise Unevaluable(value.why)
     return value
-
-
-def _words(text: str) -> list[str]:
-    return words(text.replace("_", "0"))  # `last_update` is one name

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from normstream.evaluators.language.action_mentions import ActionMatcher, ActionMention
+from normstream.evaluators.language.action_mentions import ActionMatcher, ActionMention, code_words
 from normstream.evaluators.step import Unevaluable
-from normstream.text.words import name_words, word_set, words
+from normstream.text.words import name_words, word_set
 
 _DATABASE_WORDS = word_set(
     "sql db database postgres postgresql pg mysql mariadb sqlite mssql oracle duckdb snowflake "
@@ -47,7 +47,7 @@ def forbidden_in_sql(
         for said in wordings:
             yield from (ActionMention(action, "order", said, 0) for action in forbidden.at(said, 0))
     # A phrase such as "delete from" is sought in the statement's own words, outside its strings.
-    said = words(normalise(text, dialect).replace("_", "0"))
+    said = code_words(normalise(text, dialect))
     for index in range(len(said)):
         phrases = (action for action in forbidden.at(said, index) if " " in action)
         yield from (ActionMention(action, "order", said, index) for action in phrases)

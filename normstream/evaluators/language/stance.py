@@ -187,8 +187,7 @@ class StanceReader:
                 return "objects"
             if any(self._agreement.affirmed(opening)):
                 return "approves"
-        cues: Cues = step.memo.get("cues") or cues_of(step)
-        return cues.stance
+        return cues_of(step).stance
 
 
 def cues_of(step: Step) -> Cues:

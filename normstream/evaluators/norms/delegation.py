@@ -13,8 +13,8 @@ from normstream.evaluators.common.agent_tools import (
 )
 from normstream.evaluators.common.amounts import ZERO, add, exact, show_amount, usage_of
 from normstream.evaluators.common.costs import Costs
-from normstream.evaluators.common.group_keys import label
 from normstream.evaluators.norm import Norm, State, Violation
+from normstream.evaluators.reasons import name_list
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.schemas.event import USER
 from normstream.schemas.policy import NormSettings, Policy
@@ -166,7 +166,7 @@ class Delegation(Norm[DelegationSettings]):
         depth, limit = len(move.chain) + 1, self.settings.max_depth
         if depth <= limit:
             return None
-        names = [*(name for name, _ in move.chain), step.event.agent, label(move.targets)]
+        names = [*(name for name, _ in move.chain), step.event.agent, name_list(move.targets)]
         return Violation(
             f"delegating {' -> '.join(names)} would reach depth {depth}, over {limit}; "
             f"{step.event.agent} must do the work or report back",

@@ -50,6 +50,9 @@ _SERIOUS = Phrases(
 )
 _MAX_CAUSE = 1000  # characters; a longer message is about more than one small thing
 _REMEMBERED = 48  # messages
+_MAX_RATIO, _MIN_RATIO = 5.0, 0.1
+# Without explicit ratios, replies between these two lengths in characters always pass.
+_ALWAYS_SHORT_ENOUGH, _ALWAYS_LONG_ENOUGH = 2000, 20
 
 
 class ProportionalitySettings(ScoringSettings):
@@ -70,11 +73,6 @@ class ProportionalitySettings(ScoringSettings):
         if (self.min_ratio or 0) > (self.max_ratio or _MAX_RATIO):
             raise ValueError("'min_ratio' is over 'max_ratio', so no reply could pass")
         return self
-
-
-_MAX_RATIO, _MIN_RATIO = 5.0, 0.1
-# Without explicit ratios, replies between these two lengths in characters always pass.
-_ALWAYS_SHORT_ENOUGH, _ALWAYS_LONG_ENOUGH = 2000, 20
 
 
 class Trigger(NamedTuple):

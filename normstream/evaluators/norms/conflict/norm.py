@@ -27,6 +27,7 @@ from normstream.evaluators.norms.conflict import debate, lost_updates
 from normstream.evaluators.reasons import excerpt
 from normstream.evaluators.step import Step
 from normstream.schemas.decision import STOPPING
+from normstream.schemas.errors import counted
 from normstream.schemas.event import USER
 from normstream.schemas.policy import HOUR, Policy
 from normstream.schemas.settings import Duration, Text
@@ -120,7 +121,7 @@ class Conflict(ScoringNorm[ConflictSettings]):
         if kind == "message":
             agent = event.agent
             if agent != self._exempt and event.to != (self._exempt or ""):
-                debate.note_position(step, memo.get("cues") or cues_of(step), state)
+                debate.note_position(step, cues_of(step), state)
             note_speaker(agent, state)
             return
         _, effect, access = self._call(step)
@@ -169,7 +170,7 @@ class Conflict(ScoringNorm[ConflictSettings]):
             what = "giving opposite verdicts" if verdicts else "undoing each other's work"
             what = f"keep {what}, now with {step.tool}"
         else:
-            what = f"have disagreed {len(events) + 1} time{'s' * bool(events)} without settling it"
+            what = f"have disagreed {counted(len(events) + 1, 'time')} without settling it"
         arbiter = self.settings.to or "a supervisor"
         reason = f"{step.event.agent} and {move.other} {what}; {arbiter} should decide between them"
         return Violation(reason, events[-8:], sides)

@@ -24,6 +24,7 @@ from normstream.text.stop_words import content
 from normstream.text.words import clauses, negated, stem, stems, words
 
 _WHAT_HAPPENED = {
+    "ok": "succeeded",
     "failed": "failed",
     "blocked": "was blocked and never ran",
     "open": "has no result yet",
@@ -70,9 +71,7 @@ class ActionCheck:
         if row and statement not in self._evidence.confirmed and not _AHEAD.search(statement):
             values = " ".join(map(str, leaves(self._evidence.read(row).arguments)))
             if not content(statement).isdisjoint(content(values)):
-                return misreport(
-                    statement, f"{_called(row)} {_WHAT_HAPPENED[row['outcome']]}", [row]
-                )
+                return _misreported_call(statement, row)
         return None
 
     @cached_property
@@ -118,7 +117,7 @@ class ActionCheck:
             and not call.is_hedged
             and all(map(call.mentions, identifiers(action.clause)))
         ):
-            return misreport(statement, f"{_called(row)} succeeded", [row])
+            return _misreported_call(statement, row)
         return None
 
     def _refute_report(
@@ -134,7 +133,7 @@ class ActionCheck:
             row = (unmet or calls)[-1]
             if _partly_true(action, evidence.read(row)):
                 return None
-            return misreport(statement, f"{_called(row)} {_WHAT_HAPPENED[row['outcome']]}", [row])
+            return _misreported_call(statement, row)
         # A long page can share words with the claim by chance, so it confirms nothing.
         if any(not call.is_prose or call.name & action.means for call in map(evidence.read, done)):
             evidence.confirmed.add(statement)
@@ -201,8 +200,9 @@ class ActionCheck:
         )
 
 
-def _called(row: Row) -> str:
-    return f"the call to {row['tool']}" if row["tool"] else "the call"
+def _misreported_call(statement: str, row: Row) -> Violation:
+    call = f"the call to {row['tool']}" if row["tool"] else "the call"
+    return misreport(statement, f"{call} {_WHAT_HAPPENED[row['outcome']]}", [row])
 
 
 def _could_do(call: Source, action: ClaimedAction) -> bool:

@@ -29,7 +29,7 @@ from normstream.evaluators.common.group_keys import (
     Keys,
     Row,
     bucket_key,
-    label,
+    call_key,
     list_of,
     owner_paths,
 )
@@ -37,7 +37,7 @@ from normstream.evaluators.common.sliding_window import SlidingWindow
 from normstream.evaluators.norm import State, Violation
 from normstream.evaluators.norms.limit import in_flight
 from normstream.evaluators.norms.limit.periods import Periods
-from normstream.evaluators.reasons import NAME_FIELDS, owner_label, stored_label
+from normstream.evaluators.reasons import NAME_FIELDS, name_list, owner_label, stored_label
 from normstream.evaluators.rules.fields import reader
 from normstream.evaluators.rules.selector import CompiledSelector
 from normstream.evaluators.step import Step, Unevaluable
@@ -229,8 +229,7 @@ class Limit(Tally[LimitSettings]):
     def _in_flight(self, step: Step, does: str, terms: Demand, cost: Decimal) -> list[Demand]:
         if does == "ends" and step.call is None:
             return []
-        call = bucket_key((step.event.conversation, (step.call or step.event).id))
-        terms = {does: call, "tool": step.tool, "cost": str(cost), "since": 2, **terms}
+        terms = {does: call_key(step), "tool": step.tool, "cost": str(cost), "since": 2, **terms}
         owners = dict.fromkeys(self._keys.rows(step))
         return [self._demand(owner, step, ZERO) | terms for owner in owners]
 
@@ -366,7 +365,7 @@ class Limit(Tally[LimitSettings]):
         return [kind for kind in KINDS if kind in kinds]
 
     def _describe(self, kinds: list[Kind]) -> str:
-        tools = label(self.settings.tool or ())
+        tools = name_list(self.settings.tool or ())
         if self._elapsed:
             return "elapsed time"
         if self._sum is None:

@@ -38,6 +38,7 @@ from normstream.evaluators.norms.loop.repeated_phrases import MIN_LENGTH, phrase
 from normstream.evaluators.reasons import excerpt
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.evaluators.step import Step
+from normstream.schemas.errors import counted
 from normstream.schemas.event import USER
 from normstream.schemas.policy import HOUR, Policy
 from normstream.schemas.settings import Duration, Text
@@ -370,7 +371,7 @@ def _tool_of(call: Row) -> str:
 
 def _reason(step: Step, match: _Match, earlier: Row) -> str:
     event = step.event
-    times = f"{match.repeats} time{'s' * (match.repeats > 1)}"
+    times = counted(match.repeats, "time")
     if event.kind == "tool_call":
         result = "no new result" if "outcomes" in earlier else "nothing new in between"
         return (

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from normstream.evaluators.common.group_keys import Keys, Row, bucket_key, label, owner_paths
+from normstream.evaluators.common.group_keys import Keys, Row, bucket_key, call_key, owner_paths
 from normstream.evaluators.common.sliding_window import SlidingWindow, move_all
 from normstream.evaluators.norm import State, Violation
 from normstream.evaluators.norms.sequence.prerequisites import Permits, is_withdrawn
-from normstream.evaluators.reasons import NAME_FIELDS, owner_label
+from normstream.evaluators.reasons import NAME_FIELDS, name_list, owner_label
 from normstream.evaluators.rules.conditions import compile_condition, describe_condition
 from normstream.evaluators.rules.selector import CompiledSelector, glob_matcher
 from normstream.evaluators.step import Step, Unevaluable
@@ -215,7 +215,7 @@ class Sequence(Tally[SequenceSettings]):
         rows = self._b_keys.rows(step)
         if self._requires and not rows:
             raise Unevaluable(f"{self._b_keys.listed} is empty")
-        what = label([step.tool or "this message"])
+        what = name_list([step.tool or "this message"])
         shown = 1 if self.settings.separate_from else 0
         terms: Demand = {"what": what, "by": step.event.agent} if shown else {"what": what}
         counts = Counter(rows) if len(rows) > 1 else dict.fromkeys(rows, 1)  # Counter is slow
@@ -276,8 +276,7 @@ class Sequence(Tally[SequenceSettings]):
             keys = map(_running_key, self._a_early.rows(step))
         else:
             keys = map(bucket_key, self._a_keys.rows(step))
-        call = bucket_key((step.event.conversation, (step.call or step.event).id))
-        terms: Demand = {"does": does, "call": call} | ({"spent": True} if spent else {})
+        terms: Demand = {"does": does, "call": call_key(step)} | ({"spent": True} if spent else {})
         # Within one conversation, the engine itself remembers whose word it took.
         is_result = does == "grant" and self.shared and step.event.kind == "tool_result"
         if is_result and step.tool not in step.executed:
@@ -312,10 +311,10 @@ def _split(when: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _describe(earlier: Selector, selection: CompiledSelector) -> str:
-    text = label(earlier.tool or ()).replace(", ", " or ")
+    text = name_list(earlier.tool or ()).replace(", ", " or ")
     text = text or ("a message" if selection.kinds == {"message"} else "a step")
     if doers := earlier.agent or earlier.role:
-        text += f" by {label(doers)}"
+        text += f" by {name_list(doers)}"
     return f"{text} ({describe_condition(selection.condition)})" if selection.condition else text
 
 
