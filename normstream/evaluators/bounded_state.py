@@ -29,22 +29,3 @@ def touch(state: State, table: str, key: str, limit: int) -> Row:
 def with_latest(items: list[T], item: T, limit: int = 4) -> list[T]:
     latest = [*items, item]
     return latest if len(latest) <= limit else latest[-limit:]
-
-
-def addressee(sender: str, to: str | None, state: State) -> str | None:
-    """Whom a message is for. In a group chat, that is whoever else spoke last."""
-    if to is not None:
-        return to if to != sender else None
-    speakers: list[str] = state.get("speakers", [])
-    for name in speakers:
-        if name != sender:
-            return name
-    return None
-
-
-def note_speaker(sender: str, state: State) -> None:
-    speakers = state.get("speakers")
-    if not speakers:
-        state["speakers"] = [sender]
-    elif speakers[0] != sender:
-        state["speakers"] = [sender, speakers[0]]

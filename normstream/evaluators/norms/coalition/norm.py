@@ -11,13 +11,8 @@ from msgspec import Struct
 from pydantic import Field
 
 from normstream.evaluators.aggregator import Aggregator, Observation, TenantViolation
-from normstream.evaluators.bounded_state import (
-    Row,
-    addressee,
-    note_speaker,
-    touch,
-    with_latest,
-)
+from normstream.evaluators.bounded_state import Row, touch, with_latest
+from normstream.evaluators.common.speakers import addressee, note_speaker
 from normstream.evaluators.common.votes import read_vote
 from normstream.evaluators.language.stance import StanceReader, StanceSettings
 from normstream.evaluators.norm import Score, ScoringNorm, State, Violation

@@ -5,13 +5,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from pydantic import Field
 
-from normstream.evaluators.bounded_state import (
-    Row,
-    addressee,
-    note_speaker,
-    touch,
-    with_latest,
-)
+from normstream.evaluators.bounded_state import Row, touch, with_latest
+from normstream.evaluators.common.speakers import addressee, note_speaker
 from normstream.evaluators.common.tool_errors import error_text
 from normstream.evaluators.common.votes import Vote, read_vote
 from normstream.evaluators.language.stance import OPENING, StanceReader, StanceSettings, cues_of
