@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from importlib import import_module
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
@@ -49,7 +50,7 @@ class Provider:
 
     def __init__(self, settings: JudgeSettings) -> None:
         try:
-            self._sdk = __import__(self.package)
+            self._sdk = import_module(self.package)
         except ImportError:
             raise NoAnswer(install_advice(self.package)) from None
         variable = settings.api_key_env or f"{self.package.upper()}_API_KEY"

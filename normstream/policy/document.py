@@ -103,17 +103,23 @@ def read_document(path: str | os.PathLike[str]) -> Document:
         raise _refusal(name, _NO_URLS)
     if "\n" in name:
         raise PolicyError("expected the path of a file, not its text")
+    return parse_document(read_bytes(name, MAX_FILE_BYTES), name)
+
+
+def read_bytes(name: str, limit: int) -> bytes:
+    """Raises PolicyError for a file that can't be read, or has over `limit` bytes."""
     try:
         with Path(name).open("rb") as file:
-            source = file.read(MAX_FILE_BYTES + 1)
+            # A read allocates all that it asks for. A pipe's size is given as 0.
+            data = file.read(min(os.fstat(file.fileno()).st_size or limit, limit) + 1)
     except (OSError, ValueError) as error:
         raise _refusal(name, f"cannot be read: {getattr(error, 'strerror', error)}") from None
-    return parse_document(source, name)
+    _check_size(data, limit, name)
+    return data
 
 
 def parse_document(source: bytes, name: str) -> Document:
-    if len(source) > MAX_FILE_BYTES:
-        raise _refusal(name, f"the file is over the limit of {MAX_FILE_BYTES // 10**6} MB")
+    _check_size(source, MAX_FILE_BYTES, name)
     data = _read_json(source, name)
     if data is None:
         try:
@@ -129,6 +135,11 @@ def parse_document(source: bytes, name: str) -> Document:
     if data is None:
         raise _refusal(name, "the file is empty")
     return Document(data, name, source)
+
+
+def _check_size(data: bytes, limit: int, name: str) -> None:
+    if len(data) > limit:
+        raise _refusal(name, f"the file is over the limit of {limit // 10**6} MB")
 
 
 def _read_json(source: bytes, name: str) -> Any:

@@ -33,19 +33,6 @@ class _Mistake(Exception):
         self.message, self.line = message, line
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(min(path.stat().st_size or MAX_FILE_BYTES, MAX_FILE_BYTES) + 1)
-    except (OSError, ValueError) as error:
-        message = f"cannot be read: {getattr(error, 'strerror', error)}"
-        raise PolicyError([Problem(message, (), str(path))]) from None
-    if len(data) > MAX_FILE_BYTES:
-        message = f"the file is over the limit of {MAX_FILE_BYTES // 10**6} MB"
-        raise PolicyError([Problem(message, (), str(path))])
-    return data
-
-
 def parse_entries(data: bytes, path: Path, column: str | int | None) -> list[str]:
     """Sorted, and each once. Raises PolicyError, with the line."""
     try:

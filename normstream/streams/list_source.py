@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 
 from normstream.engine.compiled_policy import CompiledPolicy
 from normstream.evaluators.named_list import NamedList
-from normstream.policy.list_files import checked_entries, parse_entries, read_bytes
+from normstream.policy.document import read_bytes
+from normstream.policy.list_files import MAX_FILE_BYTES, checked_entries, parse_entries
 from normstream.schemas.errors import PolicyError, Problem
 from normstream.schemas.json_values import encode
 from normstream.schemas.lists import ListSource
@@ -28,7 +29,7 @@ class ListFile:
 
     def __init__(self, name: str, path: Path, source: ListSource) -> None:
         self.name, self.path, self._source = name, path, source
-        self._data = read_bytes(path)
+        self._data = read_bytes(str(path), MAX_FILE_BYTES)
         hashed = sha256(encode([name, path.suffix, source.column, source.allow_empty]))
         hashed.update(self._data)
         self.hash = hashed.hexdigest()

@@ -88,23 +88,23 @@ def recognises(data: Mapping[str, Any]) -> bool:
 
 
 def translate(
-    document: Document, data: Mapping[str, Any], at: Location, host: ParentPolicy
+    document: Document, data: Mapping[str, Any], at: Location, outer: ParentPolicy
 ) -> Translation:
     file = document.validate(ContractFile, data, *at)
     clauses = _with_inherited(file, document, at, [])
-    if not host.has_judge and (unjudged := [c for c in clauses if "rule" in c.norm]):
-        raise PolicyError([_needs_judge(clause, host) for clause in unjudged])
+    if not outer.has_judge and (unjudged := [c for c in clauses if "rule" in c.norm]):
+        raise PolicyError([_needs_judge(clause, outer) for clause in unjudged])
     settings = {"default": "allow", "version": file.version, "description": file.description}
     translation = Translation(document, "AgentContract", at, **settings)
     for clause in _demanding_json(clauses):
         norm = clause.norm | {"then": clause.action}
         if norm["use"] == "contract":
-            norm["of"] = file.agent if host.included else None
-        elif host.included:
+            norm["of"] = file.agent if outer.included else None
+        elif outer.included:
             norm |= {"kind": "message", "agent": exactly(file.agent), "when": _IS_OUTPUT}
         else:
             norm |= {"kind": "message", "when": all_of({"agent": {"ne": USER}}, _IS_OUTPUT)}
-        taken = clause.name in host.norm_names
+        taken = clause.name in outer.norm_names
         norm["name"] = f"{file.agent}: {clause.name}" if taken else clause.name
         translation.add("norms", norm, clause.document, clause.at)
     return translation
@@ -124,8 +124,8 @@ def _demanding_json(clauses: list[_Clause]) -> Iterator[_Clause]:
             yield replace(clause, name=f"{clause.name} (JSON)", norm=clause.norm | {"schema": {}})
 
 
-def _needs_judge(clause: _Clause, host: ParentPolicy) -> Problem:
-    remedy = "add" if host.included else "include this file from a native policy, and add"
+def _needs_judge(clause: _Clause, outer: ParentPolicy) -> Problem:
+    remedy = "add" if outer.included else "include this file from a native policy, and add"
     message = (
         f"{show_value(clause.norm['description'])} is prose, which only a judge can enforce; "
         f"{remedy} 'judge: {{model: ...}}' to the main policy, or restate it as an assert"

@@ -1,11 +1,11 @@
 """JWT verification: checks a token from an identity provider, and reads its permissions."""
 
-import re
 from typing import Any
 
 import jwt
 from pydantic import ValidationError
 
+from normstream.policy.dialects.translation import exactly
 from normstream.schemas.identity import RESERVED
 from normstream.schemas.settings import as_list
 from normstream.schemas.wire import describe
@@ -73,7 +73,7 @@ class JwtVerifier:
         }
         if "agents" not in given and "agents" not in settings.claims:
             # A subject is a name, so a `*` in it must not act as a glob.
-            given["agents"] = list(settings.agents) or [re.sub(r"[*?\\]", r"\\\g<0>", subject)]
+            given["agents"] = list(settings.agents) or [exactly(subject)]
         elif settings.agents and isinstance(listed := given.get("agents", []), list):
             given["agents"] = [*listed, *settings.agents]
         given.setdefault("reports", [] if "reports" in settings.claims else list(settings.reports))
