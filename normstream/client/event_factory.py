@@ -21,6 +21,7 @@ _NO_CONVERSATION = (
     "thread doesn't inherit one, so open it there too, or use contextvars.copy_context().run"
 )
 _MAX_ID_PREFIX = 490
+_has_no_float = frozenset({str, int, bool, type(None)}).issuperset
 
 
 class EventFactory:
@@ -62,8 +63,8 @@ class EventFactory:
         """Adds the context and tenant of the gate and the scope to an event that a caller made."""
         if not isinstance(event, Event):
             raise TypeError(f"expected an Event, not {type(event).__name__}; use Event(**fields)")
-        if (args := event.args) and b"null" in encode(args):
-            # A NaN added after validation is logged as null, but would pass every comparison.
+        # A NaN added after validation is logged as null, but would pass every comparison.
+        if (args := event.args) and not _has_no_float(map(type, args.values())) and _has_null(args):
             event = replace_unchecked(event, args=to_plain(args))
         if event.usage:
             event = with_price(event)
@@ -132,6 +133,10 @@ def result_of(
     return with_price(result)
 
 
+def _has_null(value: object) -> bool:
+    return encode(value).find(b"null") >= 0
+
+
 def with_price(event: Event) -> Event:
     usage = event.usage
     return replace_unchecked(event, usage=priced(usage)) if usage and "model" in usage else event
@@ -158,4 +163,8 @@ def derived_id(id: str, suffix: str) -> str:
 
 
 def _valid_text(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    try:
+        encode(text)  # the string keeps its UTF-8 form, for when the event is serialized
+    except UnicodeError:
+        return text.encode(errors="replace").decode()
+    return text

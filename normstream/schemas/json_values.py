@@ -1,5 +1,6 @@
 """JSON conversion and digests. The engine sees only values that a log can store and return."""
 
+import gc
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, MappingView, Sequence
@@ -23,6 +24,8 @@ _ABOUT_A_NUMBER = re.compile("(value|Number) out of range|non-finite|integer str
 _TEXTUAL = PurePath | AnyUrl | IPv4Address | IPv6Address | IPv4Network | IPv6Network
 _BINARY = (bytes, bytearray, memoryview)
 _SCALARS = frozenset({str, int, float, bool, type(None), Decimal, date, datetime, UUID})
+_TEXT_OR_CONSTANT = (str, bool, type(None))
+_LONG = 4000  # bytes of JSON, from which parsing takes longer than looking at a few parts
 _BYTE_ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
 
 
@@ -137,23 +140,20 @@ def _simplified(value: Any, unwrap: Callable[[object], object]) -> Any:
     return _simplified(built, unwrap)
 
 
-def _as_json(value: object) -> tuple[bytes, Any]:
-    try:
-        data = encode_sorted(value)
-        plain = decode(data)
-        if (plain == value) is True:  # the usual case: it was JSON already
-            return data, plain
-    except (TypeError, ValueError):
-        pass
-    # Keys can be sorted only once they are all strings.
-    data = encode_sorted(decode(encode(_simplified(value, _unwrap))))
-    return data, decode(data)
-
-
 def to_plain(value: object) -> Any:
     """A copy made of JSON types alone, with sorted keys. NaN and infinities become null."""
     try:
-        data, plain = _as_json(value)
+        try:
+            data = encode_sorted(value)
+            if len(data) > _LONG and _is_mostly_text(value):
+                return msgspec.to_builtins(value, order="deterministic")  # it shares the strings
+            plain = decode(data)
+            was_json = (plain == value) is True  # the usual case
+        except (TypeError, ValueError):
+            was_json = False
+        if not was_json:  # keys can be sorted only once they are all strings
+            data = encode_sorted(decode(encode(_simplified(value, _unwrap))))
+            plain = decode(data)
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     except UnicodeError:
@@ -161,9 +161,23 @@ def to_plain(value: object) -> Any:
     except Exception as error:  # a user's class may raise anything
         cause = _UNUSABLE_NUMBER if _ABOUT_A_NUMBER.search(str(error)) else error
         raise ValueError(f"{_culprit(value)}{cause}") from None
-    if len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") >= MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH:
         _check_depth(plain)
     return plain
+
+
+def _is_mostly_text(value: object) -> bool:
+    """Whether a long value has few parts, all of which JSON would give back unchanged."""
+    parts: list[Any] = [value]
+    for part in parts:  # the list grows, but never enough for the value to be too deep
+        kind = type(part)
+        if kind is dict or kind is list:
+            parts += [*part, *part.values()] if kind is dict else part
+            if len(parts) >= MAX_DEPTH:
+                return False
+        elif kind not in _TEXT_OR_CONSTANT and not (kind in (int, float) and abs(part) < 2**63):
+            return False
+    return True
 
 
 def _culprit(value: object) -> str:
@@ -176,14 +190,14 @@ def _culprit(value: object) -> str:
     return ""
 
 
-def _check_depth(value: object) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):  # the event that holds the value is the first level
-        nested = [item for item in level if isinstance(item, dict | list)]
-        if not nested:
+def _check_depth(plain: object) -> None:
+    level = [plain]
+    for _ in range(MAX_DEPTH - 1):  # the event that holds the value is the first level
+        # This gives the items of every dict and list, many times faster than a loop would.
+        if not (level := gc.get_referents(*level)):
             return
-        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
-    raise ValueError(TOO_DEEP)
+    if any(isinstance(item, dict | list) for item in level):
+        raise ValueError(TOO_DEEP)
 
 
 def digest(data: bytes) -> str:

@@ -217,3 +217,23 @@ def test_methods_of_every_kind_are_guarded(gate):
         assert method(5) == 5
         with pytest.raises(Blocked, match="over 500"):
             method(900)
+
+
+@pytest.mark.parametrize(
+    "beside", [1.5, None, float("nan"), Decimal("2.5"), (1, 2), {"z": [], "b": True}, b"raw", 2**70]
+)
+def test_a_long_text_changes_nothing_about_the_values_beside_it(beside):
+    given = {"text": "é" * 5000, "beside": [beside]}
+    short, long = call(args=given | {"text": ""}).args, call(args=given).args
+    given["beside"].clear()
+    assert repr(long | {"text": ""}) == repr(short)
+
+
+@pytest.mark.parametrize("text", ["", "x" * 5000])
+def test_the_deepest_value_is_taken_and_one_level_more_is_refused(text):
+    value = [text]
+    for _ in range(62):
+        value = {"in": value}
+    assert call(args=value).args == value
+    with pytest.raises(ValidationError, match="nested more than 64"):
+        call(args={"in": value})
