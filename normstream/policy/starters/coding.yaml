@@ -515,9 +515,8 @@ norms:
     use: flow
     confidential: [file.read, file.search, repo.search, shell.run]
     external: {web.fetch: url, shell.run: command}
-    kind: [message, tool_call, tool_result]
+    kind: tool_call
     when:
-      kind: tool_call
       any:
         - tool: web.fetch
           args.url:

@@ -1,5 +1,6 @@
 """Confidential content must not reach an external sink."""
 
+import json
 from base64 import b64encode
 from urllib.parse import quote
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from normstream.evaluators.norms.flow.provenance import fingerprint
 from tests.support.flow import Driver, read, scenario
 
 MEMO = "The board has agreed to acquire the northern plant before the end of spring."
@@ -166,6 +168,17 @@ def test_a_full_record_blocks_and_other_traffic_never_fills_it():
     d.result("hr.get", list(range(20_000, 20_200)))
     assert d.size == size
     assert d.call("post", "z", body="hello").evidence == [large]
+
+
+def test_a_record_that_release_0_2_0_began_goes_on():
+    d, passage = Driver(**GUARD), "the merger closes in May"
+    marks = {fingerprint(b"themergerclosesinmay"): 0}
+    secrets = {"ids": ["old"], "marks": marks, "sizes": {}, "passages": True}
+    d.stored = json.dumps({"secrets": secrets}, sort_keys=True)
+    memo = d.result("hr.get", MEMO)
+    assert d.call("post", body=f"Psst, {passage}!").evidence == ["old"]
+    assert d.call("post", body=MEMO[10:60]).evidence == [memo]
+    assert d.call("post", body="hello") is None
 
 
 def test_a_result_that_was_cut_closes_the_way_out():

@@ -10,7 +10,7 @@ from normstream.evaluators.named_list import not_loaded
 from normstream.evaluators.norm import Norm, State, Violation
 from normstream.evaluators.norms.flow.allow_list import AllowList, ListInAllow, WithLists
 from normstream.evaluators.norms.flow.fields import FieldsByTool, NamedField, ToolFields
-from normstream.evaluators.norms.flow.links import LinkOrigins, links_in
+from normstream.evaluators.norms.flow.links import Link, LinkOrigins, links_in
 from normstream.evaluators.norms.flow.provenance import Origins, Vouched, texts_in
 from normstream.evaluators.norms.flow.sightings import Sightings, index_of
 from normstream.evaluators.norms.flow.taint import Secrets, squeeze
@@ -113,6 +113,8 @@ class Flow(Norm[FlowSettings]):
         self._chooses_by_args = any(path.root == "args" for path in chosen_by)
         self.paths += chosen_by
         self._rendered = ToolFields("args", settings.rendered)
+        sees_links = self._rendered or "message" in self.selects.kinds
+        self._checks_links = bool(self._confidential and sees_links)
         self._external = ToolFields("args", settings.external)
         self._is_guarded = glob_matcher(
             [*settings.sinks, *settings.words_in, *settings.links_in, *settings.external]
@@ -152,7 +154,7 @@ class Flow(Norm[FlowSettings]):
 
     def commit(self, step: Step, state: State) -> None:
         event = step.event
-        if self._confidential:
+        if self._checks_links:
             self._note_links(step, state)
         if event.kind == "tool_call":
             self.stopped(step, state)
@@ -257,7 +259,7 @@ class Flow(Norm[FlowSettings]):
         """Records each link as given, unless an agent that knew confidential content shaped it."""
         event, secrets = step.event, Secrets(state.get("secrets", {}))
         carried = [event.args] if event.kind == "tool_call" else [_content(step), event.error]
-        links = links_in(texts_in(carried))
+        links = _links_in(step, carried)
         if event.kind == "tool_result":
             # A tool may build a link from its arguments, as a chart service does.
             fed = state.get("fed", [])
@@ -282,7 +284,7 @@ class Flow(Norm[FlowSettings]):
     def _leak_by_link(self, step: Step, state: State) -> Violation | None:
         """A reader may see confidential content, but a link must not carry it to its host."""
         event, secrets = step.event, Secrets(state.get("secrets", {}))
-        if not state.get("secrets") or self._is_user(event.agent):
+        if not (self._checks_links and state.get("secrets")) or self._is_user(event.agent):
             return None
         if event.kind == "message":
             values = [_content(step)]
@@ -290,7 +292,7 @@ class Flow(Norm[FlowSettings]):
             fields = self._rendered.of(step.tool)
             values = [require(value) for field in fields for value in field.values(step)]
         origins = LinkOrigins(state.get("links", {}))
-        made = [link for link in links_in(texts_in(values)) if not origins.was_given(link)]
+        made = [link for link in _links_in(step, values) if not origins.was_given(link)]
         made = [link for link in made if link.listed_as not in self._allowed(step)]
         if not made:
             return None
@@ -374,6 +376,14 @@ def _content(step: Step) -> Any:
     """The content as parsed JSON, or as text if parsing would drop the value of a repeated key."""
     parsed = isinstance(step.data, dict | list | str) and not repeats_a_key(step)
     return step.data if parsed else step.event.content
+
+
+def _links_in(step: Step, values: list[Any]) -> list[Link]:
+    """`check`, `commit` and other `flow` norms mostly ask about the same texts."""
+    found: dict[tuple[str, ...], list[Link]] = step.memo.setdefault("flow.links", {})
+    if (texts := tuple(texts_in(values))) not in found:
+        found[texts] = links_in(texts)
+    return found[texts]
 
 
 def _outgoing(value: Any) -> str:

@@ -29,6 +29,7 @@ def _cutter(separators: bytes) -> bytes:
 
 _FIRST_CUT = _cutter(b"")  # leaves escapes and numbers whole
 _SECOND_CUT = _cutter(b",;#\\")
+_IN_A_TIME = re.compile(rb":(?<=[0-9]:)(?=[0-9])")  # 13:00 is one term
 _EDGES = b".!?/@"
 _WIDE_SIGNS = re.compile("[\u2018\u2019]|([\u20ac\u00a3\u00a5])")  # quotes, or currencies
 # A number that has a shorter spelling, as 1,000 and 2.50 have.
@@ -37,12 +38,13 @@ _PADDED = re.compile(r"[ ,;](-?\$?[0-9]+(?:(?:,[0-9]{3})+(?:\.[0-9]+)?(?![0-9])|
 
 def _terms(text: str, *, respelled: bool) -> set[bytes]:
     """The distinct terms. `respelled` adds those of decoded escapes and of numbers made plain."""
-    pieces = dict.fromkeys(text.encode().translate(_FIRST_CUT).split())
+    pieces = dict.fromkeys(_IN_A_TIME.sub(b"_", text.encode()).translate(_FIRST_CUT).split())
     terms = set(filter(bytes.isalnum, pieces))
     rest = b" , ".join(filterfalse(bytes.isalnum, pieces)).decode()
     if respelled:
         if (plain := decoded(rest)) != rest:
             changed = " , ".join(sorted(set(plain.split(" , ")).difference(rest.split(" , "))))
+            changed = _IN_A_TIME.sub(b"_", changed.encode()).decode()
             rest = " ".join([rest, changed, *grouped_values(changed)])
         rest = " ".join([rest, *grouped_values(text)])
     if not rest.isascii():

@@ -8,12 +8,15 @@ alone (a number, a code, a name, a field's value) get their own fingerprints.
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from itertools import accumulate, compress, filterfalse, groupby
+from itertools import accumulate, chain, compress, filterfalse, groupby, islice
+
+from xxhash import xxh3_64_hexdigest
 
 from normstream.evaluators.norm import State
 from normstream.evaluators.norms.flow.provenance import MAX_EVIDENCE, fingerprint, note_event
 from normstream.text.decoding import decoded, readings
+from normstream.text.memo import Memo
+from normstream.text.search import Prefiltered
 from normstream.text.words import SPACED, fold, unmask
 
 PASSAGE = 20  # bytes: four or five words
@@ -26,17 +29,17 @@ _RUN_TOGETHER = 14  # letters from which a word may be several
 _MAX_AGENTS = 1_000
 _EVERYONE = ""  # no agent has this name
 
-_WIDE_PUNCTUATION = re.compile(r"[^\w\x00-\x7f]")
+_WIDE_PUNCTUATION = re.compile(r"[^\x00-\x7f](?<!\w)")
 _TRAILING_ZEROS = re.compile(r"\.(?<=\d\.)(\d{0,5}?)0{1,6}(?!\.?\d)")
 _DIGIT = re.compile(rb"[0-9]")
 _DIGIT_EDGE = re.compile(rb"[0-9]+")
 _IN_A_CODE = re.compile(r"[\d@]")
 _CODE = re.compile(r"(?<![\w.+/-])[\w.+/-]*[\d@][\w.+/@-]*(?:,\d{3}[\d.]*)*")
-_DIGIT_GROUPS = re.compile(r"\d\d{1,5}(?:[ )-]{1,2}\d{2,6}){1,4}")
+_DIGIT_GROUPS = Prefiltered(r"\d\d{1,5}(?:[ )-]{1,2}\d{2,6}){1,4}", "[0-9?]{2}[ )-]{1,2}[0-9?]{2}")
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _YEAR = re.compile(rb"(?:19|20)\d\d")
 _NAME = re.compile(r"[A-Z](?<!\w.)[a-z]+(?= ([A-Z][a-z]+))")
-_LABELLED = re.compile(r"[:=] ?([^\n:=]{1,40})$", re.MULTILINE)
+_LABELLED = re.compile(r"[:=] ?([^\n:=]{1,40}+)$", re.MULTILINE)
 _ENCODED = re.compile(r"[\w+/-]{8,}", re.ASCII)
 _DECODERS: tuple[Callable[[str], bytes], ...] = (
     bytes.fromhex,
@@ -44,32 +47,31 @@ _DECODERS: tuple[Callable[[str], bytes], ...] = (
 )
 
 
-def _words(text: str) -> list[bytes]:
+def _spaced(text: str) -> bytes:
+    """The folded letters and digits, with spaces for all else."""
     text = fold(text)
     if not text.isascii():
         text = _WIDE_PUNCTUATION.sub(" ", text)
-    return _TRAILING_ZEROS.sub(r".\1", text).encode().translate(SPACED).split()
+    if "." in text:
+        text = _TRAILING_ZEROS.sub(lambda number: "." + number[1], text)
+    return text.encode().translate(SPACED)
 
 
 def squeeze(text: str) -> bytes:
-    return b"".join(_words(text))
+    return _spaced(text).replace(b" ", b"")
 
 
-def _is_key(word: bytes) -> bool:
-    return len(word) > _KEY_PART and _DIGIT.search(word) is not None
-
-
-def _passages(text: str) -> list[bytes]:
-    words = _words(text)
+def _passages_and_key_parts(text: str) -> tuple[list[bytes], list[bytes]]:
+    words = _spaced(text).split()
     whole = b"".join(words)
     last = len(whole) - PASSAGE
-    found = [
-        whole[at : at + PASSAGE] for at in accumulate(map(len, words), initial=0) if at <= last
-    ]
+    starts = accumulate(map(len, words), initial=0)
+    passages = [whole[at : at + PASSAGE] for at in starts if at <= last]
+    key_parts: list[bytes] = []
     for word in dict.fromkeys([word for word in words if len(word) > _KEY_PART]):
-        size = _KEY_PART if _is_key(word) else PASSAGE
+        size, found = (_KEY_PART, key_parts) if _DIGIT.search(word) else (PASSAGE, passages)
         found += [word[at : at + size] for at in range(0, len(word) - size + 1, _STRIDE)]
-    return found
+    return passages, key_parts
 
 
 def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
@@ -80,7 +82,8 @@ def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
     coded = " ".join(
         filter(_IN_A_CODE.search, filterfalse(str.isalpha, dict.fromkeys(text.split())))
     )
-    for code in (*_CODE.findall(coded), *_DIGIT_GROUPS.findall(text), *_LONG_NUMBER.findall(coded)):
+    groups = [found[0] for found in _DIGIT_GROUPS.finditer(text)]
+    for code in (*_CODE.findall(coded), *groups, *_LONG_NUMBER.findall(coded)):
         yield code, 4
     for value in _LABELLED.findall(text):
         yield value, _MIN_WORD
@@ -88,19 +91,44 @@ def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
         yield f"{name[0]} {name[1]}", _MIN_WORD
 
 
+def _decode_run(run: str) -> list[str]:
+    """What a run of characters holds in hexadecimal or Base64."""
+    if run.isalpha() and run[1:].islower():  # a word
+        return []
+    found = []
+    for piece in dict.fromkeys([run, *run.split("/")]):
+        for decode in _DECODERS if len(piece) >= 8 else ():
+            try:  # noqa: SIM105 - `suppress` takes as long as the decoding
+                found.append(decode(piece).decode())
+            except ValueError:
+                pass
+    return found
+
+
+# Most runs are names and words that earlier texts had too. So are most heads.
+_held_in = Memo(_decode_run, 16_384).__getitem__
+_head_mark = Memo(fingerprint, 32_768).__getitem__
+
+
 def _decodings(text: str) -> Iterator[str]:
     """Each reading of the text, and what it holds in hexadecimal or Base64."""
     yield from (reading.text for reading in readings(text))
-    found = []
-    for run in dict.fromkeys(_ENCODED.findall(decoded(text))):
-        if run.isalpha() and run[1:].islower():  # a word
-            continue
-        for piece in dict.fromkeys([run, *run.split("/")]):
-            for decode in _DECODERS if len(piece) >= 8 else ():
-                with suppress(ValueError):
-                    found.append(decode(piece).decode())
-    if found:
+    runs = dict.fromkeys(_ENCODED.findall(decoded(text)))
+    if found := list(chain.from_iterable(map(_held_in, runs))):
         yield from (reading.text for reading in readings("\n".join(found)))
+
+
+def _starts_inside(words: list[bytes], edges: list[int]) -> list[int]:
+    """Where a value may start or end within a word."""
+    inside: list[int] = []
+    for word, start in zip(words, edges, strict=False):
+        if len(word) < _RUN_TOGETHER and word.isalpha():
+            continue
+        if len(word) > _KEY_PART:  # words run together, or part of a key
+            inside += range(start + 1, start + len(word))
+        elif not word.isdigit():
+            inside += (start + at for run in _DIGIT_EDGE.finditer(word) for at in run.span())
+    return inside
 
 
 class Secrets:
@@ -127,9 +155,10 @@ class Secrets:
     ) -> None:
         if self.unrecorded:
             return
-        marks: dict[str, int] = self._record.setdefault("marks", {})
-        sizes: dict[str, int] = self._record.setdefault("sizes", {})  # a bit for each length
-        pieces: dict[bytes, None] = {}
+        if "marks" not in self._record:
+            self._record.update(marks={}, sizes={}, xxh3=True)
+        passages: list[bytes] = []
+        short: dict[bytes, None] = {}
         values: dict[tuple[str, int], None] = {}
         spelled: set[bytes] = set()
         for text in dict.fromkeys(map(decoded, texts)):
@@ -137,68 +166,91 @@ class Secrets:
                 if "@" in text:  # it spells its owner's name
                     spelled.add(squeeze(text.partition("@")[0]))
             else:
-                pieces.update(dict.fromkeys(_passages(text)))
+                found, key_parts = _passages_and_key_parts(text)
+                passages += found
+                short.update(dict.fromkeys(key_parts))
                 values.update(dict.fromkeys(_short_values(text, named)))
         for value, least in values:
             piece = squeeze(value)[:PASSAGE]
             too_common = len(piece) < least or (least > _HEAD and _YEAR.fullmatch(piece))
-            if not (too_common or piece in pieces or piece in spelled or is_public(value)):
-                pieces[piece] = None
-        number = None
-        for piece, found in zip(pieces, map(fingerprint, pieces), strict=True):
-            if found in marks:
+            if too_common or piece in short or piece in spelled or is_public(value):
                 continue
-            if len(marks) >= capacity:
-                self.note_unrecorded(event)
-                return
-            if number is None:
-                number = note_event(self._record, event)
-            marks[found] = number
-            if len(piece) < PASSAGE:
-                head = fingerprint(piece[:_HEAD])
-                sizes[head] = sizes.get(head, 0) | 1 << len(piece)
+            if len(piece) == PASSAGE:
+                passages.append(piece)
             else:
-                self._record["passages"] = True
+                short[piece] = None
+        if self._keep(map(self._passage_mark, passages), event, capacity):
+            self._record["passages"] = True
+        pieces = dict(zip(map(fingerprint, short), short, strict=True))
+        sizes: dict[str, int] = self._record["sizes"]  # a bit for each length
+        for piece in map(pieces.__getitem__, self._keep(pieces, event, capacity)):
+            head = _head_mark(piece[:_HEAD])
+            sizes[head] = sizes.get(head, 0) | 1 << len(piece)
+
+    @property
+    def _passage_mark(self) -> Callable[[bytes], str]:
+        """The hash for passages. A record that release 0.2.0 began keeps the slow one.
+
+        A crafted collision only stops more, so a fast hash will do. Short values need
+        `fingerprint`, since they could be worked out from a fast hash.
+        """
+        return xxh3_64_hexdigest if "xxh3" in self._record else fingerprint
+
+    def _keep(self, found: Iterable[str], event: str, capacity: int) -> dict[str, int]:
+        """Stores the new fingerprints that there is room for, and returns those."""
+        marks: dict[str, int] = self._record["marks"]
+        if not (new := list(filterfalse(marks.__contains__, found))):
+            return {}
+        kept = dict.fromkeys(new, note_event(self._record, event))
+        if len(kept) > (room := max(capacity - len(marks), 0)):
+            self.note_unrecorded(event)
+            kept = dict(islice(kept.items(), room))
+        marks.update(kept)
+        return kept
 
     def source_of(self, text: str) -> str | None:
         """The confidential result that the text quotes."""
         if marks := self._record.get("marks"):
             tried: set[bytes] = set()  # the readings of a text differ in few places
-            for words, _ in groupby(map(_words, _decodings(text))):
-                for piece in filterfalse(tried.__contains__, self._candidates(words)):
-                    if (number := marks.get(fingerprint(piece))) is not None:
-                        return str(self._record["ids"][number])
-                    tried.add(piece)
+            for words, _ in groupby(_spaced(each).split() for each in _decodings(text)):
+                for candidates in self._candidates(words, tried):
+                    if found := next(filter(marks.__contains__, candidates), None):
+                        return str(self._record["ids"][marks[found]])
         return None
 
-    def _candidates(self, words: list[bytes]) -> Iterator[bytes]:
+    def _candidates(self, words: list[bytes], tried: set[bytes]) -> Iterator[Iterable[str]]:
+        """The fingerprints to look for, in batches, with the likeliest first."""
         whole = b"".join(words)
         edges = list(accumulate(map(len, words), initial=0))
-        # Passages are looked for only if there are some: a record of codes alone is common.
-        has_passages = self._record.get("passages")
-        yield from (whole[at : at + PASSAGE] for at in edges) if has_passages else ()
-        inside: list[int] = []
-        for word, start in zip(words, edges, strict=False):
-            if len(word) < _RUN_TOGETHER and word.isalpha():
-                continue
-            if len(word) > _KEY_PART:  # words run together, or part of a key
-                inside += range(start + 1, start + len(word))
-            elif not word.isdigit():
-                inside += (start + at for run in _DIGIT_EDGE.finditer(word) for at in run.span())
-        starts = edges + inside
-        ends = set(starts)
-        yield from (whole[at : at + PASSAGE] for at in inside) if has_passages else ()
-        sizes = self._record["sizes"]
-        heads = [whole[at : at + _HEAD] for at in starts] if sizes else []
+
+        def passages_at(starts: list[int]) -> Iterable[str]:
+            # A record of codes alone is common.
+            starts = starts if self._record.get("passages") else []
+            return map(self._passage_mark, (whole[at : at + PASSAGE] for at in starts))
+
+        yield passages_at(edges)
+        inside = _starts_inside(words, edges)
+        yield passages_at(inside)
+        if self._record["sizes"]:
+            pieces = dict.fromkeys(self._short_pieces(whole, edges + inside))
+            yield map(fingerprint, filterfalse(tried.__contains__, pieces))
+            tried.update(pieces)
+
+    def _short_pieces(self, whole: bytes, starts: list[int]) -> list[bytes]:
+        """The pieces that begin as a short value does, and have its length."""
+        sizes, ends = self._record["sizes"], set(starts)
+        heads = [whole[at : at + _HEAD] for at in starts]
         lengths = {
             head: [size for size in range(bits.bit_length()) if bits >> size & 1]
             for head in set(heads)
-            if (bits := sizes.get(fingerprint(head)))
+            if (bits := sizes.get(_head_mark(head)))
         }
-        for at in compress(starts, map(lengths.__contains__, heads)):
-            for size in lengths[whole[at : at + _HEAD]]:
-                if size >= _WHOLE_WORDS or at + size in ends:
-                    yield whole[at : at + size]
+        return [
+            whole[at : at + size]
+            for at in compress(starts, map(lengths.__contains__, heads))
+            for size in lengths[whole[at : at + _HEAD]]
+            if size >= _WHOLE_WORDS or at + size in ends
+        ]
 
     def trail_to(self, agent: str) -> list[str]:
         """The confidential result and the messages by which it may have reached the agent."""
