@@ -1,8 +1,8 @@
 """JSON-RPC parsing. The server is sent the parsed message, so it reads what the gate read."""
 
-import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable
+from codecs import BOM_UTF8
+from collections.abc import Collection
 from contextlib import suppress
 from math import isfinite
 from typing import Any
@@ -21,35 +21,18 @@ CANCELLED = "notifications/cancelled"
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32602, -32603
 METHOD_NOT_FOUND = -32601
 _ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
+# JSON allows these in a string, but some readers end a line at them.
+_LINE_ENDS = {each.encode(): b"\\u%04x" % ord(each) for each in "\x85\u2028\u2029"}
 
 
 class NotRun(Exception):
     """Refuses a call before the gate is asked about it. The text is for the model."""
 
 
-async def lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes | None]:
-    """None stands for a line over the reader's limit, all of which is dropped."""
-    is_cut = False
-    while not reader.at_eof():
-        try:
-            line = await reader.readuntil()
-        except asyncio.IncompleteReadError as end:
-            line = end.partial
-        except asyncio.LimitOverrunError as overrun:
-            await reader.readexactly(overrun.consumed)
-            if not is_cut:
-                yield None
-            is_cut = True
-            continue
-        if line and not is_cut:
-            yield line
-        is_cut = False
-
-
 def read_strictly(line: bytes) -> Any:
     """Raises ValueError for what is not JSON, and for JSON that parsers disagree on."""
     try:
-        return _STRICT.decode(line.decode("utf-8-sig"))
+        return _STRICT.decode(line.removeprefix(BOM_UTF8).decode())
     except RecursionError:
         raise ValueError("the message is nested too deeply") from None
 
@@ -68,11 +51,23 @@ def read_leniently(data: bytes) -> list[Message]:
 
 
 def write(message: Any) -> bytes:
-    """ASCII alone, so that nothing in it ends a line for any reader."""
+    """ASCII alone, so that a server reads what the gate read, whatever encoding it assumes."""
     with suppress(UnicodeError):
         if (data := msgspec.json.encode(message)).isascii():
             return data + b"\n"
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def write_utf8(message: Any) -> bytes:
+    """For the client. Escaping all of a long result would take ten times as long."""
+    try:
+        data = msgspec.json.encode(message)
+    except UnicodeError:  # half a surrogate pair
+        return write(message)
+    for line_end, escaped in _LINE_ENDS.items():
+        if line_end[-1] in data:  # one byte is far quicker to look for
+            data = data.replace(line_end, escaped)
+    return data + b"\n"
 
 
 def id_of(message: Any, key: str = "id") -> RequestId | None:
@@ -105,8 +100,10 @@ def fault_in(message: Any) -> str | None:
     return None
 
 
-def lookalike(fields: Iterable[str], names: Iterable[str]) -> str | None:
+def lookalike(fields: Collection[str], names: Collection[str]) -> str | None:
     """Some servers ignore a key's case, and would read the one that wasn't checked."""
+    if (keys := "".join([*fields, *names])) == keys.casefold():  # the usual case
+        return None
     folded = {name.casefold(): name for name in names}
     for key in fields:
         if (name := folded.get(key.casefold(), key)) != key:

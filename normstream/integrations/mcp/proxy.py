@@ -145,7 +145,7 @@ class Proxy:
 
     async def _route(self, message: Any, batch: _Batch | None) -> None:
         fault = fault_in(message)
-        request = id_of(message) if "method" in part(message) else None
+        request = id_of(message) if isinstance(message, dict) and "method" in message else None
         if batch is not None and (fault or request is not None):
             batch.missing += 1
         if fault is None and request in self._open:

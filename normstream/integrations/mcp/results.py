@@ -11,7 +11,7 @@ from normstream.schemas.decision import Masked
 from normstream.schemas.json_values import bytes_to_text
 from normstream.text.decoding import parse_json
 
-_PROTOCOL = ("content", "structuredContent", "isError", "resultType", "_meta")
+_PROTOCOL = frozenset({"content", "structuredContent", "isError", "resultType", "_meta"})
 
 
 def outcome_of(response: Message) -> tuple[Any, str | None]:
@@ -61,7 +61,8 @@ def _data(result: Message) -> Any:
     data = result.get("structuredContent")
     if data == {"content": result.get("content") or []}:  # a second copy, images included
         data = None
-    if others := {key: value for key, value in result.items() if key not in _PROTOCOL}:
+    if not _PROTOCOL.issuperset(result):
+        others = {key: value for key, value in result.items() if key not in _PROTOCOL}
         data = others if data is None else {"structuredContent": data, **others}
     return data
 

@@ -36,8 +36,14 @@ class Caller:
     view: Callable[[Decision], Decision] = lambda decision: decision
 
     def event(self, kind: Kind, tool: str, **fields: Any) -> Event:
-        fields.update(conversation=self.conversation, agent=self.agent, maskable=True)
-        event = Event(kind=kind, tool=self.tool_prefix + tool, **fields)
+        event = Event(
+            conversation=self.conversation,
+            kind=kind,
+            agent=self.agent,
+            tool=self.tool_prefix + tool,
+            maskable=True,
+            **fields,
+        )
         return self.events.complete(event, _NO_SCOPE)
 
 

@@ -8,14 +8,10 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import cast
 
-from normstream.integrations.mcp.messages import (
-    MAX_MESSAGE_BYTES,
-    Message,
-    lines,
-    read_leniently,
-    write,
-)
+from normstream.integrations.mcp.framing import LineSplitter
+from normstream.integrations.mcp.messages import Message, read_leniently, write
 from normstream.integrations.mcp.upstream import Listener
 from normstream.schemas.errors import NormstreamError
 
@@ -23,71 +19,99 @@ _GRACE_SECONDS = 1.0  # for each of: end of input, SIGTERM
 _PR_SET_PDEATHSIG = 1
 
 
-class ChildServer:
+class ChildServer(asyncio.SubprocessProtocol):
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
+        self._lines = LineSplitter(self._on_line)
+        self._can_write, self._output_closed = asyncio.Event(), asyncio.Event()
+        self._exited, self._ending = asyncio.Event(), asyncio.Event()
+        self._can_write.set()
 
     async def start(self, listener: Listener) -> None:
+        self._listener = listener
         # The signing key and the brokers' password would let a server approve its own calls.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("NORMSTREAM_")}
         program, *arguments = self._command
         try:
-            self._child = await asyncio.create_subprocess_exec(
+            self._child, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
                 shutil.which(program) or program,
                 *arguments,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
+                stderr=None,
                 env=environment,
-                limit=MAX_MESSAGE_BYTES,
                 start_new_session=True,
                 preexec_fn=_dying_with_parent(),
             )
         except OSError as error:
             raise NormstreamError(f"cannot start {program}: {error.strerror}") from None
-        self._reading = asyncio.create_task(self._read(listener))
+        self._input = cast(asyncio.WriteTransport, self._child.get_pipe_transport(0))
 
     async def send(self, message: Message) -> None:
-        assert self._child.stdin is not None
-        with suppress(ConnectionError):  # `ended` reports it
-            self._child.stdin.write(write(message))
-            await self._child.stdin.drain()
+        if not self._input.is_closing():  # `ended` reports it
+            self._input.write(write(message))
+            if not self._can_write.is_set():
+                await self._can_write.wait()
 
     async def ended(self) -> str:
+        await self._ending.wait()
         # Its own children may keep the pipe open after it has gone.
-        while not self._reading.done() and self._child.returncode is None:
-            await asyncio.wait([self._reading], timeout=_GRACE_SECONDS)
-        await asyncio.wait([self._reading], timeout=_GRACE_SECONDS)
-        await self._exited()
-        status = self._child.returncode
+        await _briefly(self._output_closed)
+        await _briefly(self._exited)
+        status = self._child.get_returncode()
         return "closed its output" if status is None else f"exited with status {status}"
 
     async def close(self) -> None:
-        assert self._child.stdin is not None
-        self._child.stdin.close()
-        await self._exited()
+        self._input.close()
+        await _briefly(self._exited)
         for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
             with suppress(ProcessLookupError, PermissionError):
                 if sys.platform == "win32":
                     self._child.kill()
                 else:
-                    os.killpg(self._child.pid, number)
-            await self._exited()
-        self._reading.cancel()
+                    os.killpg(self._child.get_pid(), number)
+            await _briefly(self._exited)
+        with suppress(PermissionError):
+            self._child.close()
 
-    async def _exited(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._child.wait(), _GRACE_SECONDS)
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._lines.feed(data)
 
-    async def _read(self, listener: Listener) -> None:
-        assert self._child.stdout is not None
-        async for line in lines(self._child.stdout):
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 0:
+            self._can_write.set()
+        else:
+            self._output_closed.set()
+            self._ending.set()
+            self._lines.end_line()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        self._ending.set()
+
+    def pause_writing(self) -> None:
+        self._can_write.clear()
+
+    def resume_writing(self) -> None:
+        self._can_write.set()
+
+    def _on_line(self, line: bytes | None) -> None:
+        try:
             if line is None:
-                listener.unanswered(None, "the server sent a message over the limit of 64 MB")
+                why = "the server sent a message over the limit of 64 MB"
+                self._listener.unanswered(None, why)
             elif messages := read_leniently(line):
                 for message in messages:
-                    listener.from_server(message)
+                    self._listener.from_server(message)
             else:  # a log line in the wrong place
                 sys.stderr.write(line.decode(errors="replace"))
+        except Exception:
+            self._ending.set()  # or a request might wait for ever for what was lost here
+            raise
+
+
+async def _briefly(event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), _GRACE_SECONDS)
 
 
 def _dying_with_parent() -> Callable[[], object] | None:

@@ -70,7 +70,7 @@ class GatedTools:
             request = request | {"params": params | {"arguments": call.masked_args}}
         response = await self.session.ask_server(request)
         result = part(response, "result")
-        if not {"content", "structuredContent"} & set(result):
+        if "content" not in result and "structuredContent" not in result:
             if result.get("resultType") == "input_required":
                 self._unfinished[_key(call, result.get("requestState"))] = call
                 try:
