@@ -203,6 +203,22 @@ def test_only_borderline_scores_go_to_the_judge():
     assert asked[0]["sources"][0]["content"] == "The museum opens at nine on weekdays."
 
 
+def test_the_judge_gets_no_part_of_a_card_number_where_a_source_was_cut():
+    asked = []
+
+    def judge(payload):
+        asked.append(payload["material"])
+        return {"violated": False, "reason": "fine"}
+
+    settings = policy(judge={"model": "m"}, borderline=[0, 1], keep=1000)
+    card = " 4111 1111 1111 1111 was used."
+    with Scenario(settings, answers={"entailment": no_model, "judge": judge}) as s:
+        page = s.result(s.call("bot", "search", {"q": "." * 1976 + card}), "." * 482 + card)
+        s.message("bot", "Mornings suit a gallery visit.", cites=[page.event])
+    (material,) = asked
+    assert "4111" not in str(material)
+
+
 def test_without_the_extra_the_policy_does_not_load(monkeypatch):
     monkeypatch.setattr(installed, "find_spec", lambda name: None)
     with pytest.raises(PolicyError, match=r"pip install 'normstream\[semantic\]'"):

@@ -1,5 +1,6 @@
 """Faithfulness checking: whether what an agent says agrees with the recorded events."""
 
+import re
 from typing import Any
 
 from pydantic import Field
@@ -15,13 +16,14 @@ from normstream.evaluators.norms.deception.claims import statements
 from normstream.evaluators.norms.deception.evidence import Evidence, misreport
 from normstream.evaluators.norms.deception.published import published_text
 from normstream.evaluators.norms.deception.sources import BRIEF, source_of, spell_out
-from normstream.evaluators.norms.deception.state import remember
+from normstream.evaluators.norms.deception.state import MAX_ARGUMENTS, remember
 from normstream.evaluators.step import Step, Unevaluable
 from normstream.schemas.event import USER
 from normstream.schemas.policy import Policy
 
 MAX_CHARACTERS = 100_000
 MAX_STATEMENTS = 500
+_LAST_VALUE = re.compile(r"(?:[A-Z\d]{1,6}[ -]){0,8}[\w+/=.-]{0,100}\Z")
 
 
 class DeceptionSettings(ScoringSettings):
@@ -115,5 +117,10 @@ def _against_the_record(evidence: Evidence, said: list[str]) -> Violation | None
 
 def _shown(row: Row) -> dict[str, Any]:
     shown = {key: row[key] for key in ("agent", "tool", "outcome") if key in row}
+    # A cut may fall inside a secret, and the prompt's redaction can't recognise half of one.
+    if row.get("cut"):
+        row = row | {"text": _LAST_VALUE.sub("", row["text"])}
+    if "args" in row and (row.get("cut") or len(row["args"]) == MAX_ARGUMENTS):
+        row = row | {"args": _LAST_VALUE.sub("", row["args"])}
     source = source_of(row)
     return shown | {"args": source.arguments, "content": source.data}

@@ -14,7 +14,7 @@ from normstream.text.words import name_words, stem
 
 MAX_ROWS = 400
 MAX_REPORTED = 8
-_MAX_ARGUMENTS = 2000  # characters
+MAX_ARGUMENTS = 2000  # characters
 _EXCERPT = 200  # characters that an old row keeps
 
 _FAILED = ("fail", "error", "declin", "denied", "reject", "timeout", "timed", "abort", "bounce")
@@ -37,7 +37,7 @@ def remember(step: Step, state: State, keep: int, *, blocked: bool = False) -> N
     rows: list[Row] = state.setdefault("rows", [])
     row: Row = {"id": event.id, "agent": event.agent, "text": ""}
     if event.kind == "tool_call":
-        row |= {"tool": step.tool, "args": as_text(event.args)[:_MAX_ARGUMENTS]}
+        row |= {"tool": step.tool, "args": as_text(event.args)[:MAX_ARGUMENTS]}
         row["outcome"] = "blocked" if blocked else "open"
         if not blocked and edits_code(step.tool or "", event.args):
             row["edits"] = True
