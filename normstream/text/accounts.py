@@ -46,11 +46,10 @@ _IBAN_LENGTHS = {
 }
 IBAN_COUNTRIES = tuple(_IBAN_LENGTHS)
 # The cue leaves out the starts that `iban_end` would refuse at once.
-_IBAN_STARTS = Prefiltered(
-    _IBAN_START.pattern,
-    rf"(?:^|[^A-Za-z0-9])(?:[A-Z]{{2}}|(?i:{'|'.join(IBAN_COUNTRIES)})[^A-Za-z0-9]?)[0-9]{{2}}",
-    reach=8,
+IBAN_CUE = (
+    rf"(?:^|[^A-Za-z0-9])(?:[A-Z]{{2}}|(?i:{'|'.join(IBAN_COUNTRIES)})[^A-Za-z0-9]?)[0-9]{{2}}"
 )
+_IBAN_STARTS = Prefiltered(_IBAN_START.pattern, IBAN_CUE, reach=8)
 
 
 def canonical_account(text: str) -> str | None:

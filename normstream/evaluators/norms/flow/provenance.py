@@ -7,7 +7,7 @@ and nothing that an agent or an untrusted tool says can make a value pass.
 import json
 import re
 from binascii import b2a_base64
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from hashlib import blake2b
 from itertools import filterfalse, groupby
 from typing import Any
@@ -47,27 +47,37 @@ def fingerprint(data: bytes) -> str:
 
 # The same for a token. Most tokens of a text have been seen in earlier ones.
 _mark = Memo[str, str](lambda token: fingerprint(token.encode()), 32_768).__getitem__
+_is_data = Memo[str, bool](lambda key: not _FIELD_NAME.fullmatch(key), 4096).__getitem__
 
 
-def texts_in(value: Any, depth: int = 0) -> Iterator[str]:
+def texts_in(value: Any) -> list[str]:
     """Every scalar in a JSON value, and every key that is data rather than a field's name.
 
     JSON in a string is read as JSON.
     """
-    if isinstance(value, dict):
+    found: list[str] = []
+    _collect(value, found, 0)
+    return found
+
+
+def _collect(value: Any, found: list[str], depth: int) -> None:
+    if isinstance(value, str):
+        if depth < MAX_LAYERS and ("{" in value or "[" in value) and parse_container(value):
+            # Parsers differ on which value of a repeated key counts, so all are kept.
+            data = json.loads(value, object_pairs_hook=lambda pairs: [{k: v} for k, v in pairs])
+            _collect(data, found, depth + 1)
+        elif value:
+            found.append(value)
+    elif isinstance(value, dict):
         for key, item in value.items():
-            if not _FIELD_NAME.fullmatch(key):
-                yield key
-            yield from texts_in(item, depth)
+            if _is_data(key):
+                found.append(key)
+            _collect(item, found, depth)
     elif isinstance(value, list):
         for item in value:
-            yield from texts_in(item, depth)
-    elif isinstance(value, str) and depth < MAX_LAYERS and parse_container(value):
-        # Parsers differ on which value of a repeated key counts, so all are kept.
-        data = json.loads(value, object_pairs_hook=lambda pairs: [{k: v} for k, v in pairs])
-        yield from texts_in(data, depth + 1)
+            _collect(item, found, depth)
     elif text := scalar_text(value):
-        yield text
+        found.append(text)
 
 
 def spellings(texts: Iterable[str]) -> list[str]:

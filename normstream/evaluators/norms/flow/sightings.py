@@ -7,7 +7,7 @@ The index can therefore name an event that held only a near spelling. No verdict
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse, islice, repeat
+from itertools import chain, filterfalse, islice, repeat
 from struct import pack
 from zlib import crc32
 
@@ -34,29 +34,45 @@ _EDGES = b".!?/@"
 _WIDE_SIGNS = re.compile("[\u2018\u2019]|([\u20ac\u00a3\u00a5])")  # quotes, or currencies
 # A number that has a shorter spelling, as 1,000 and 2.50 have.
 _PADDED = re.compile(r"[ ,;](-?\$?[0-9]+(?:(?:,[0-9]{3})+(?:\.[0-9]+)?(?![0-9])|\.[0-9]*0\b))")
+_APART = " , "  # between pieces of text, so that no value reaches from one into the next
 
 
-def _terms(text: str, *, respelled: bool) -> set[bytes]:
-    """The distinct terms. `respelled` adds those of decoded escapes and of numbers made plain."""
-    pieces = dict.fromkeys(_IN_A_TIME.sub(b"_", text.encode()).translate(_FIRST_CUT).split())
-    terms = set(filter(bytes.isalnum, pieces))
-    rest = b" , ".join(filterfalse(bytes.isalnum, pieces)).decode()
+def _encoded(text: str) -> bytes:
+    return _IN_A_TIME.sub(b"_", text.encode())
+
+
+def _respellings(text: str, marked: str) -> list[str]:
+    """Values that are written in groups or with escapes, as a tool would be given them."""
+    found = grouped_values(text)
+    if (plain := decoded(marked)) != marked:
+        changed = sorted(set(plain.split(_APART)).difference(marked.split(_APART)))
+        found += [*changed, *grouped_values(_APART.join(changed))]
+    return found
+
+
+def _without_wide_marks(marked: str) -> str:
+    pieces = marked.split(_APART)
+    wide = " ".join(chunks(_APART.join(sorted(filterfalse(str.isascii, pieces)))))
+    wide = _WIDE_SIGNS.sub(lambda sign: "" if sign[1] else " ", wide.lower())
+    return " ".join([*filter(str.isascii, pieces), wide])
+
+
+def _terms(text: str, *, respelled: bool) -> tuple[set[bytes], set[bytes]]:
+    """The plain words, and all other terms. `respelled` adds other spellings of some."""
+    pieces = set(_encoded(text).translate(_FIRST_CUT).split())
+    words = set(filter(bytes.isalpha, pieces))
+    # Little of the text is left for the slower steps. None depends on the order of the pieces.
+    marked = _APART.encode().join(pieces - words).decode()
     if respelled:
-        if (plain := decoded(rest)) != rest:
-            changed = " , ".join(sorted(set(plain.split(" , ")).difference(rest.split(" , "))))
-            changed = _IN_A_TIME.sub(b"_", changed.encode()).decode()
-            rest = " ".join([rest, changed, *grouped_values(changed)])
-        rest = " ".join([rest, *grouped_values(text)])
-    if not rest.isascii():
-        parts = rest.split(" ")
-        wide = " , ".join(filterfalse(str.isascii, parts))
-        wide = _WIDE_SIGNS.sub(lambda sign: "" if sign[1] else " ", " ".join(chunks(wide)))
-        rest = " ".join([*filter(str.isascii, parts), wide.lower()])
+        marked = _APART.join([marked, *_respellings(text, marked)])
+    if not marked.isascii():
+        marked = _without_wide_marks(marked)
     if respelled:
-        rest = " ".join([rest, *(tokens_of(number)[0] for number in _PADDED.findall(f" {rest}"))])
-    cut = rest.encode().translate(_SECOND_CUT, b"$").split()
-    terms.update(filter(None, map(bytes.strip, cut, repeat(_EDGES))))
-    return terms
+        marked = " ".join([marked, *(tokens_of(each)[0] for each in _PADDED.findall(f" {marked}"))])
+    cut = _encoded(marked).translate(_SECOND_CUT, b"$").split()
+    rest = set(filter(None, map(bytes.strip, cut, repeat(_EDGES))))
+    words.update(filter(bytes.isalpha, rest))
+    return words, rest - words
 
 
 def _digests(terms: Iterable[bytes]) -> str:
@@ -67,8 +83,8 @@ def _digests(terms: Iterable[bytes]) -> str:
 
 def index_of(texts: Iterable[str]) -> tuple[str, str]:
     """The digests of the plain words, and those of all other terms."""
-    terms = _terms(" , ".join(texts), respelled=True)
-    return _digests(filter(bytes.isalpha, terms)), _digests(filterfalse(bytes.isalpha, terms))
+    words, others = _terms(_APART.join(dict.fromkeys(texts)), respelled=True)
+    return _digests(words), _digests(others)
 
 
 class Sightings:
@@ -88,7 +104,7 @@ class Sightings:
         """The first events that held every token of the phrase, or failing that its rarest."""
         lists = []
         for token in islice(dict.fromkeys(phrase), _MAX_SOUGHT):
-            if terms := sorted(_terms(token, respelled=False))[:_MAX_SOUGHT]:
+            if terms := sorted(chain(*_terms(token, respelled=False)))[:_MAX_SOUGHT]:
                 most = _WORD_EVIDENCE if token.isalpha() else MAX_EVIDENCE
                 lists.append(list(islice(self._events_with(token, terms), most)))
         rarest = min(lists, key=len, default=[])

@@ -8,7 +8,7 @@ alone (a number, a code, a name, a field's value) get their own fingerprints.
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, chain, compress, filterfalse, groupby, islice
+from itertools import accumulate, chain, compress, filterfalse, groupby, repeat
 
 from xxhash import xxh3_64_hexdigest
 
@@ -196,17 +196,16 @@ class Secrets:
         """
         return xxh3_64_hexdigest if "xxh3" in self._record else fingerprint
 
-    def _keep(self, found: Iterable[str], event: str, capacity: int) -> dict[str, int]:
+    def _keep(self, found: Iterable[str], event: str, capacity: int) -> list[str]:
         """Stores the new fingerprints that there is room for, and returns those."""
         marks: dict[str, int] = self._record["marks"]
-        if not (new := list(filterfalse(marks.__contains__, found))):
-            return {}
-        kept = dict.fromkeys(new, note_event(self._record, event))
-        if len(kept) > (room := max(capacity - len(marks), 0)):
+        new, room = list(filterfalse(marks.__contains__, found)), max(capacity - len(marks), 0)
+        if len(new) > room and len(new := list(dict.fromkeys(new))) > room:
             self.note_unrecorded(event)
-            kept = dict(islice(kept.items(), room))
-        marks.update(kept)
-        return kept
+            del new[room:]
+        if new:
+            marks.update(zip(new, repeat(note_event(self._record, event))))
+        return new
 
     def source_of(self, text: str) -> str | None:
         """The confidential result that the text quotes."""

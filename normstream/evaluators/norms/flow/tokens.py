@@ -6,12 +6,13 @@ stay, because an address that merely reads like the user's is someone else's.
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from unicodedata import normalize
 
 from normstream.evaluators.common.amounts import exact
-from normstream.text.accounts import canonical_account, ibans_in
+from normstream.text.accounts import IBAN_CUE, canonical_account, ibans_in
 from normstream.text.memo import Memo
-from normstream.text.search import Prefiltered
+from normstream.text.search import LONG, Prefiltered, surroundings
 from normstream.text.sensitive.scanner import kinds_in
 from normstream.text.words import UNSPACED, fold
 
@@ -25,21 +26,26 @@ _WIDE_BREAK = re.compile(
 _SIGNS = re.compile("[\u212a\u212b\u2126]")
 _QUOTES = "'\u2018\u2019"
 
+_GROUPED_CUE = (
+    r"[A-Z]{2}[0-9?]{2} [A-Z0-9]{4} |\+[0-9?]{1,4}[ -][0-9?]|[0-9?]{4} [0-9?]{4} "
+    r"|[0-9?](?:\?[0-9?]{3}| 000)"
+)
+_CARD_CUE = r"[2-6][0-9]{3}(?:[^\w,;:/]{0,2}[0-9]{3,6}){2}"
 # One value that people write in groups: an IBAN, a phone number, a card number, an amount.
 # A pattern that opens with a class of characters is searched for several times faster.
 _GROUPED = Prefiltered(
     r"[A-Z+0-9](?<![\w.,+-].)(?:(?<=[A-Z])[A-Z]\d\d(?: [A-Z0-9]{4}){2,7}(?: \d[A-Z0-9]{0,2})?"
     r"|(?<=\+)\d{1,4}(?:[ -]\d{1,4}){2,5}|(?<=\d)\d{3}(?: \d{4}){3}"
     r"|(?<=[1-9])\d{0,2}(?:[\u00a0\u202f]\d{3}| 000)+)(?![\w@-])",
-    r"[A-Z]{2}[0-9?]{2} [A-Z0-9]{4} |\+[0-9?]{1,4}[ -][0-9?]|[0-9?]{4} [0-9?]{4} "
-    r"|[0-9?](?:\?[0-9?]{3}| 000)",
+    _GROUPED_CUE,
 )
 _MAY_BE_GROUPED = re.compile(r"[0-9][ \u00a0\u202f-][0-9A-Z]")
 _CARD = Prefiltered(
     r"[2-6](?<![\w.,+-].)[0-9]{3}(?:[^\w,;:/]{0,2}[0-9]{3,6}){2,4}(?![\w@])",
-    r"[2-6][0-9]{3}(?:[^\w,;:/]{0,2}[0-9]{3,6}){2}",
+    _CARD_CUE,
 )
 _SHORTEST_ACCOUNT = 12
+_TWO_DIGITS = re.compile("[0-9][0-9]")
 _CURRENCY = "[$\u20ac\u00a3\u00a5]?"
 _NUMBER = re.compile(
     rf"(-?){_CURRENCY}(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:,[0-9]{{3}})+)(?:\.([0-9]+))?{_CURRENCY}"
@@ -66,14 +72,14 @@ BREAK = ","  # stands among tokens where a list has a separator
 def scalar_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, int | float):
+    if isinstance(value, float):
         return f"{exact(value):f}"
     return "" if value is None else str(value)
 
 
 def accounts_in(text: str) -> Iterator[tuple[int, int, str]]:
     """The start, end and token of each IBAN and card number, however it is grouped."""
-    if len(text) < _SHORTEST_ACCOUNT:
+    if len(text) < _SHORTEST_ACCOUNT or not _TWO_DIGITS.search(text):
         return
     position = 0
     for start, end in (*ibans_in(text, checked=False), (len(text), len(text))):
@@ -96,6 +102,9 @@ def with_whole_accounts(text: str) -> str:
 
 def grouped_values(text: str) -> list[str]:
     """Each account, phone number and amount that is written in groups, as one word."""
+    if len(text) > LONG:  # one search for the three kinds is quicker than one for each
+        spans = surroundings(f"{IBAN_CUE}|{_CARD_CUE}|{_GROUPED_CUE}", text, 64)
+        text = " , ".join([text[start:end] for start, end in spans])
     found = [token for _, _, token in accounts_in(text)]
     if _MAY_BE_GROUPED.search(text):
         found += map(_joined, _GROUPED.finditer(text))
@@ -135,7 +144,7 @@ tokens_of: Callable[[str], list[str]] = Memo(_tokens_of, 32_768).__getitem__
 
 
 def tokens(text: str) -> list[str]:
-    return [token for chunk in chunks(text) for token in tokens_of(chunk)]
+    return list(chain.from_iterable(map(tokens_of, chunks(text))))
 
 
 def without_markup(text: str) -> str:
