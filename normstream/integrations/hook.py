@@ -177,7 +177,7 @@ class Hook:
             )
         else:
             with self.failing_closed():
-                spent = self._note(_scope(conversation), agent, MODEL_TURN, usage=usage)
+                spent = self._result_event(_scope(conversation), agent, MODEL_TURN, usage=usage)
                 if spent is not None:
                     await self._admit(spent, waiter)
         if refusals := self._refusals_in(conversation).get(agent):
@@ -200,7 +200,9 @@ class Hook:
     ) -> None:
         """Checks output that reaches a model with no call before it, as a result of `tool`."""
         with self.failing_closed():
-            result = self._note(_scope(conversation), agent_name(agent), tool, readable(content))
+            result = self._result_event(
+                _scope(conversation), agent_name(agent), tool, readable(content)
+            )
             if result is not None:
                 await self._admit(result, waiter)
 
@@ -280,7 +282,7 @@ class Hook:
             self._refused(conversation, agent, blocked)
             raise
 
-    def _note(
+    def _result_event(
         self, scope: Scope, agent: str, tool: str, content: Any = "", **fields: Any
     ) -> Event | None:
         return self._events.event(
@@ -289,7 +291,7 @@ class Hook:
 
     async def _mark(self, call: Event, name: str, waiter: WaitStrategy) -> Decision:
         scope = _scope(call.conversation)
-        mark = self._note(scope, call.agent, TOOL_PAUSE, id=derived_id(call.id, name))
+        mark = self._result_event(scope, call.agent, TOOL_PAUSE, id=derived_id(call.id, name))
         assert mark is not None  # only an observing gate forms no event, and it needs no marks
         return await self._admit(mark, waiter)
 

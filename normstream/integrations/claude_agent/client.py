@@ -13,7 +13,7 @@ from normstream.client.gate import BaseGate, Wait
 from normstream.integrations.claude_agent.hooks import Hooks
 from normstream.integrations.claude_agent.startup import Startup
 from normstream.integrations.claude_agent.stream import StreamFilter
-from normstream.integrations.claude_results import text_of
+from normstream.integrations.claude_protocol import text_of
 from normstream.integrations.hook import Hook
 from normstream.integrations.requirements import require
 

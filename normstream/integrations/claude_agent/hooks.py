@@ -14,10 +14,11 @@ from normstream.client.scope import Scope, current
 from normstream.integrations.cache import BoundedCache
 from normstream.integrations.call import Call, log
 from normstream.integrations.claude_agent.callbacks import Answer, Callbacks
-from normstream.integrations.claude_results import (
+from normstream.integrations.claude_protocol import (
     DELEGATING,
     content_of,
     masked_output,
+    permission,
     replacement,
 )
 from normstream.integrations.hook import Hook, Intent, agent_name, caller, refusal_text
@@ -120,7 +121,7 @@ class Hooks:
         id, tool = given["tool_use_id"], given["tool_name"]
         rewrite = await self._theirs.rewrite("PreToolUse", id)
         if self.stopped is not None:
-            return _permission("deny", refusal_text(self.stopped)) | self._go_on()
+            return permission("deny", refusal_text(self.stopped)) | self._stop_answer()
         args = rewrite.get("updatedInput", given["tool_input"])
         may_defer = "agent_id" not in given  # a subagent that defers just ends
         try:
@@ -128,9 +129,9 @@ class Hooks:
             if (masked := await self._admit(intent, hold=may_defer)) is not None:
                 rewrite = {**rewrite, "hookEventName": "PreToolUse", "updatedInput": masked}
         except _Deferred as held:
-            return _permission("defer", str(held))
+            return permission("defer", str(held))
         except Blocked as blocked:
-            return _permission("deny", refusal_text(blocked))
+            return permission("deny", refusal_text(blocked))
         # No "allow" of the gate's own, which would skip the CLI's permission checks.
         return {"hookSpecificOutput": rewrite} if rewrite else {}
 
@@ -204,13 +205,13 @@ class Hooks:
             output = None if "error" in given else replacement(given, refusal_text(blocked))
             if output is None:
                 self.stopped = blocked
-                return self._go_on()
+                return self._stop_answer()
             rewrite = {"hookEventName": "PostToolUse", "updatedToolOutput": output}
-        return ({"hookSpecificOutput": rewrite} if rewrite else {}) | self._go_on()
+        return ({"hookSpecificOutput": rewrite} if rewrite else {}) | self._stop_answer()
 
     async def _before_model(self, *_: Any) -> Answer:
         """The CLI goes on after a failed tool, whatever that hook says, but it obeys this one."""
-        return self._go_on()
+        return self._stop_answer()
 
     async def _before_inline_command(self, given: Answer, *_: Any) -> Answer:
         """No hook is shown the output of a skill's !`command`, so the model must run it itself."""
@@ -234,9 +235,9 @@ class Hooks:
         except Blocked as blocked:
             self.stopped = blocked
             self.withheld.add(given["agent_id"])
-        return self._go_on()
+        return self._stop_answer()
 
-    def _go_on(self) -> Answer:
+    def _stop_answer(self) -> Answer:
         return {} if self.stopped is None else {"continue_": False, "stopReason": str(self.stopped)}
 
     def _name(self, given: Answer) -> str:
@@ -245,8 +246,3 @@ class Hooks:
 
 class _Deferred(Exception):
     """The call is held, and the CLI can pause until it is answered."""
-
-
-def _permission(decision: str, reason: str) -> Answer:
-    output = {"permissionDecision": decision, "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output}}

@@ -9,7 +9,7 @@ from normstream.client.errors import Blocked
 from normstream.client.requester import awaiting
 from normstream.integrations.claude_agent.hooks import Hooks
 from normstream.integrations.claude_agent.usage import Meter
-from normstream.integrations.claude_results import text_of
+from normstream.integrations.claude_protocol import text_of
 from normstream.integrations.hook import Hook
 from normstream.schemas.event import as_text
 
@@ -40,7 +40,8 @@ class StreamFilter:
                 raise
             if masked is not None and isinstance(message, sdk.AssistantMessage):
                 self._masked[_words(message).strip()] = masked
-                message, unchecked = _saying(message, masked), _streaming(unchecked, masked)
+                message = replace(message, content=[sdk.TextBlock(masked)])
+                unchecked = _streaming(unchecked, masked)
             elif isinstance(message, sdk.ResultMessage) and self._masked:
                 message = self._with_masked_answer(message)
             if self._follows_withheld_report(message):
@@ -105,10 +106,6 @@ class StreamFilter:
                 if isinstance(block, sdk.ToolResultBlock) and block.is_error:
                     await hooks.failed(block.tool_use_id, text_of(block.content))
         return None
-
-
-def _saying(message: sdk.AssistantMessage, text: str) -> sdk.AssistantMessage:
-    return replace(message, content=[sdk.TextBlock(text)])
 
 
 def _streaming(partials: list[sdk.StreamEvent], text: str) -> list[sdk.StreamEvent]:

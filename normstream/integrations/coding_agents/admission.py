@@ -29,8 +29,8 @@ class Admission:
         self._gate, self._notes, self._key = gate, notes, key
         self._earlier: dict[str, str] = notes.take(key) or {}
         self._events = {
-            place: replace_unchecked(event, id=self._earlier.get(place, event.id))
-            for place, event in zip(map(str, range(len(events))), events, strict=True)
+            str(place): replace_unchecked(event, id=self._earlier.get(str(place), event.id))
+            for place, event in enumerate(events)
         }
         self._admitted: dict[str, Decision] = {}
         self._held: dict[str, Decision] = {}

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
-from normstream.integrations.claude_results import (
+from normstream.integrations.claude_protocol import (
     DELEGATING,
     content_of,
     masked_output,
+    permission,
     replacement,
 )
 from normstream.integrations.coding_agents import tools
@@ -29,11 +30,6 @@ _PROMPTING_MODES = ("default", "acceptEdits", "plan")
 # Grep takes several globs, parted by spaces, or by commas where there are no braces.
 _GLOB = re.compile(r"[^\s{]*\{\S*|[^\s,]+")
 _PLANNING = ("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList")
-
-
-def permission(decision: str, reason: str, **others: Any) -> Fields:
-    output = {"permissionDecision": decision, "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output, **others}}
 
 
 def mcp_calls(tool: str, given: Fields) -> list[Call] | None:

@@ -5,10 +5,11 @@ import re
 import shlex
 from typing import Any, ClassVar
 
+from normstream.integrations.claude_protocol import permission
 from normstream.integrations.coding_agents import tools
 from normstream.integrations.coding_agents.patches import BEGIN, patch_calls
 from normstream.integrations.coding_agents.programs.base import Answer, Payload, Stages, end_turn
-from normstream.integrations.coding_agents.programs.claude_code import mcp_calls, permission
+from normstream.integrations.coding_agents.programs.claude_code import mcp_calls
 from normstream.integrations.coding_agents.tools import Call, Fields, Files, text
 from normstream.integrations.mcp.results import outcome_of
 from normstream.schemas.event import as_text

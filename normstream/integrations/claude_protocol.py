@@ -1,4 +1,4 @@
-"""Conversions between Claude Code's tool results and text."""
+"""Claude Code's hook protocol, which the Agent SDK speaks too: answers and tools' results."""
 
 from typing import Any
 
@@ -6,6 +6,12 @@ from normstream.integrations.results import with_masked_content
 from normstream.schemas.event import as_text
 
 DELEGATING = ("Agent", "Task")
+
+
+def permission(decision: str, reason: str, **others: Any) -> dict[str, Any]:
+    """The answer to PreToolUse."""
+    output = {"permissionDecision": decision, "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **output, **others}}
 
 
 def replacement(given: dict[str, Any], text: str) -> Any:
