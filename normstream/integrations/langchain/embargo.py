@@ -105,9 +105,19 @@ class Embargo:
             _enclosing.reset(enclosing)
             var_child_runnable_config.reset(inherited)
 
-    async def lift(self, waiter: WaitStrategy) -> None:
+    async def lift(
+        self, waiter: WaitStrategy, output: Any = None, masked: BaseMessage | None = None
+    ) -> None:
+        """Delivers what is held. `masked` is a message in the step's `output` that was masked."""
         if self.refusal is not None:
             return await self.drop(waiter, self.refusal)
+        if masked is not None:
+            # What is held may have what was masked, so watchers hear only how the runs ended.
+            ends = {"on_llm_error": LLMResult(generations=[[ChatGeneration(message=masked)]])}
+            self._held = [
+                _Callback(handler, name.replace("_error", "_end"), (ends.get(name, output),), ids)
+                for handler, name, ids in reversed(self._open_runs.values())
+            ]
         for held in self._held:
             if isinstance(held, _Callback):
                 await held.deliver(waiter)
@@ -115,20 +125,6 @@ class Embargo:
                 held()
         self._lifted, self._held = True, []
         return None
-
-    async def lift_masked(self, waiter: WaitStrategy, output: Any, last: BaseMessage) -> None:
-        """What is held may have what was masked, so watchers hear only how the runs ended."""
-        reply = LLMResult(generations=[[ChatGeneration(message=last)]])
-        self._held = [
-            _Callback(
-                handler,
-                name.replace("_error", "_end"),
-                (reply if name == "on_llm_error" else output,),
-                ids,
-            )
-            for handler, name, ids in reversed(self._open_runs.values())
-        ]
-        await self.lift(waiter)
 
     async def drop(self, waiter: WaitStrategy, error: BaseException) -> None:
         """A watcher that saw a run start is told that it ended with `error`."""

@@ -143,11 +143,11 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
 
     async def _begin(self, state: _State, waiter: WaitStrategy) -> dict[str, Any]:
         conversation = Conversation(self._hook, get_config(), state, self._agent)
-        refused = await conversation.check_input(waiter)
+        changed = await conversation.check_input(waiter)
         checked = [message.id for message in find.unanswered(conversation.history)]
         # The id is kept in the state, since trimming the history would start a new conversation.
         return {RUN: conversation.id, _CHECKED: checked} | (
-            {"messages": refused} if refused else {}
+            {"messages": changed} if changed else {}
         )
 
     async def _model_call(
@@ -208,7 +208,7 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
         self, models: list[Any], state: Any, handler: Handler, waiter: WaitStrategy
     ) -> Any:
         conversation = Conversation(self._hook, get_config(), state, self._agent)
-        refused = await conversation.check_input(waiter)
+        changed = await conversation.check_input(waiter)
         # Taken now, since the node may change its state in place.
         known = {_identity(message): message for message in find.written(state)}
         meter = Meter()
@@ -240,11 +240,11 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
         update = await self._run_checked(
             waiter, embargo, [direct, meter], partial(handler, state), check
         )
-        if refused and conversation.holds_objects and isinstance(update, dict):
+        if changed and conversation.holds_objects and isinstance(update, dict):
             # Some channels store each write, and would not keep a change made in place.
             added = find.history(update)
-            if added and refused[0] not in added:
-                return {**update, "messages": [*refused, *added]}
+            if added and changed[0] not in added:
+                return {**update, "messages": [*changed, *added]}
         return update
 
     async def _embargo(
@@ -284,22 +284,14 @@ class GateMiddleware(AgentMiddleware[_State, Any, Any]):
                 with embargo.around(config):
                     output = await body()
             except ParentCommand as jump:
-                await _lift(
-                    waiter, embargo, jump.args[0], await check(jump.args[0], embargo.pushed)
-                )
+                await embargo.lift(waiter, jump.args[0], await check(jump.args[0], embargo.pushed))
                 raise
             masked = await check(output, embargo.pushed)
         except BaseException as error:
             await embargo.drop(waiter, error)
             raise
-        await _lift(waiter, embargo, output, masked)
+        await embargo.lift(waiter, output, masked)
         return output
-
-
-async def _lift(
-    waiter: WaitStrategy, embargo: Embargo, output: Any, masked: BaseMessage | None
-) -> None:
-    await (embargo.lift(waiter) if masked is None else embargo.lift_masked(waiter, output, masked))
 
 
 def _intercepted(inner: Any, around: Callable[..., Coroutine[Any, Any, Any]]) -> Any:

@@ -48,9 +48,9 @@ class ToolCall:
         self._is_answer = bool(request.tool and request.tool.return_direct)
         self._returned: list[Any] = []
         self._embargo = Embargo(total=not streams)
-        self._own: ToolMessage | None = None
-        self._extras: list[BaseMessage] = []
-        self._is_masked = False  # its own message is
+        self._own: ToolMessage | None = None  # the message that answers the call
+        self._extras: list[BaseMessage] = []  # the other messages that the tool adds
+        self._is_masked = False  # whether `_own` was masked
 
     async def run(self, handler: Handler) -> Any:
         """What the tool node gets: the tool's output, or a refusal for the model to read."""
@@ -163,7 +163,7 @@ class ToolCall:
             raise
         except Exception as error:
             is_masked = call.result_decision is not None and call.result_decision.masked
-            # Otherwise the gate has allowed its text.
+            # Watchers may see an error only if the gate has allowed it as it is.
             if not (is_masked or isinstance(error, Blocked | GraphBubbleUp)):
                 await embargo.lift(waiter)
             raise
@@ -228,10 +228,7 @@ class ToolCall:
                 conversation.mark(message, event.agent)
             if self._own is not None and self._own.response_metadata:
                 conversation.mark(self._own, event.agent)
-        if self._is_masked and self._own is not None:
-            await self._embargo.lift_masked(waiter, output, self._own)
-        else:
-            await self._embargo.lift(waiter)
+        await self._embargo.lift(waiter, output, self._own if self._is_masked else None)
 
 
 def _words(message: BaseMessage) -> tuple[str, str | None, str]:
