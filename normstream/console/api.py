@@ -210,7 +210,7 @@ class Api:
             "policies": sorted({status.policy for status in statuses} - {""}),
             "policyError": show.hide(next(filter(None, (s.policy_error for s in statuses)), None)),
             "budgets": list(map(show.budget, fullest)),
-            "observed": list(map(show.name, self._feed.sightings.observed()[:PAGE])),
+            "observed": list(map(show.name, self._feed.recent_agents.observed()[:PAGE])),
             "lag": lag and lag._asdict() | {"archive": _aged(lag[0]), "workers": _aged(lag[1])},
             "lagError": calls.lag.last_error,
         }
@@ -238,7 +238,7 @@ class Api:
     def _shows_personal(self, request: web.Request, query: _ConversationQuery, key: Key) -> bool:
         """Personal data is shown only to an approver, in the conversation of an open request."""
         held = (self._calls.approvals.value or {}).get(query.approval or "")
-        if held is None or not _is_approver(request):
+        if held is None or request[VISITOR].approver is None:
             return False
         return key == (None, held.event.conversation, held.event.tenant)
 
@@ -299,10 +299,6 @@ class Api:
             "rules": list(rules),
             "time": conversation.time,
         }
-
-
-def _is_approver(request: web.Request) -> bool:
-    return request[VISITOR].approver is not None
 
 
 def _aged(backlog: Backlog | None) -> Json | None:

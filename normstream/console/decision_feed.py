@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from time import monotonic
 
 from normstream.console.counts import Counts, ObservedHalts
 from normstream.console.recent import MAX_STEPS, Key, Recent, key_of
+from normstream.console.recent_agents import RecentAgents
 from normstream.console.rows import Row, rows_of
-from normstream.console.sightings import Sightings
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.json_values import encode
 from normstream.schemas.records import partition_of
@@ -17,6 +17,7 @@ from normstream.streams.feed import Feed, Positions, RawRecord, Shard
 from normstream.streams.target import Target
 
 HISTORY = 60_000  # offsets to read at start-up, and in each step of a search
+_TAIL = 20_000  # offsets that a command reads
 _SEARCH_SECONDS = 3.0
 _REQUEST_SEARCH_SECONDS = 10.0
 _FIRST_OFFSET = 1  # of an embedded log; Kafka's start at 0
@@ -37,7 +38,7 @@ class DecisionFeed:
         on_approval: Callable[[], None] = lambda: None,
     ) -> None:
         self.recent, self.counts = recent, Counts()
-        self.sightings, self._observed_halts = Sightings(), ObservedHalts()
+        self.recent_agents, self._observed_halts = RecentAgents(), ObservedHalts()
         self.last_error: str | None = None
         self.is_started = False  # true once it has caught up with the log
         self._target, self._history, self._on_approval = target, history, on_approval
@@ -49,12 +50,8 @@ class DecisionFeed:
     async def run(self) -> None:
         while True:
             try:
-                feed = await self._target.open_feed(["decisions"])
-                try:
+                async with _decisions_of(self._target) as feed:
                     await self._follow(feed)
-                finally:
-                    with suppress(NormstreamError):
-                        await feed.close()
             except NormstreamError as error:
                 if str(error) != self.last_error:
                     logger.warning("decisions can't be read, and will be tried again: %s", error)
@@ -67,8 +64,7 @@ class DecisionFeed:
             known = self.recent.conversation(key)
             if known is not None and (known.whole or known.cut):
                 return
-            feed = await self._target.open_feed(["decisions"])
-            try:
+            async with _decisions_of(self._target) as feed:
                 bounds = await feed.bounds()
                 ends = {shard: end for shard, (_, end) in bounds.items()}
                 floors = dict(known.searched if known and known.searched else ends)
@@ -92,8 +88,6 @@ class DecisionFeed:
                     partitions |= {row.partition for row in found}
                     if sum(row.size for row in found) > self.recent.conversation_budget:
                         break
-            finally:
-                await feed.close()
             self.recent.add_earlier(key, found, floors, whole=not left)
 
     async def find_request(self, approval: str) -> list[Row]:
@@ -104,21 +98,17 @@ class DecisionFeed:
         # The requests of one event have ids that start alike.
         named = b'"approval":' + encode(f"{approval.rpartition('-')[0]}-")[:-1]
         deadline = monotonic() + _REQUEST_SEARCH_SECONDS
-        async with self._searching:
-            feed = await self._target.open_feed(["decisions"])
-            try:
-                bounds = await feed.bounds()
-                first, floor = bounds.get(shard, (0, 0))
-                while floor > first and not self.recent.request(approval):
-                    if monotonic() > deadline:
-                        raise NormstreamError("this request is too old; the archive has it")
-                    start = max(floor - self._history, first)
-                    await feed.seek({s: end for s, (_, end) in bounds.items()} | {shard: start})
-                    for row in await _search(feed, named, {shard: floor}):
-                        self.recent.add_to_request(row)
-                    floor = start
-            finally:
-                await feed.close()
+        async with self._searching, _decisions_of(self._target) as feed:
+            bounds = await feed.bounds()
+            first, floor = bounds.get(shard, (0, 0))
+            while floor > first and not self.recent.request(approval):
+                if monotonic() > deadline:
+                    raise NormstreamError("this request is too old; the archive has it")
+                start = max(floor - self._history, first)
+                await feed.seek({s: end for s, (_, end) in bounds.items()} | {shard: start})
+                for row in await _search(feed, named, {shard: floor}):
+                    self.recent.add_to_request(row)
+                floor = start
         return self.recent.request(approval)
 
     async def _follow(self, feed: Feed) -> None:
@@ -142,7 +132,7 @@ class DecisionFeed:
         rows = [row for row in rows_of(items) if self._is_new(row)]
         self._observed_halts.mark(rows)
         self.recent.add(rows)
-        self.sightings.add(rows)
+        self.recent_agents.add(rows)
         self.counts.add(rows)
         if any(row.head.approval for row in rows):
             self._on_approval()
@@ -165,13 +155,34 @@ class DecisionFeed:
         return True
 
 
+async def latest_rows(target: Target) -> list[Row]:
+    """The end of the log's decisions, for a command that has not been following them."""
+    async with _decisions_of(target) as feed:
+        bounds = await feed.bounds()
+        starts = {s: max(first, end - _TAIL // len(bounds)) for s, (first, end) in bounds.items()}
+        await feed.seek(starts)
+        return await _search(
+            feed, b"", {s: end for s, (_, end) in bounds.items() if starts[s] < end}
+        )
+
+
+@asynccontextmanager
+async def _decisions_of(target: Target) -> AsyncIterator[Feed]:
+    feed = await target.open_feed(["decisions"])
+    try:
+        yield feed
+    finally:
+        with suppress(NormstreamError):
+            await feed.close()
+
+
 async def _search(feed: Feed, wanted: bytes, ends: dict[Shard, int]) -> list[Row]:
     """The last decisions before `ends` that contain these bytes."""
     found: list[Row] = []
     unfinished = set(ends)
     while unfinished:
         if not (items := await feed.read(2 * _SEARCH_SECONDS)):
-            raise Unavailable("the log did not give its earlier decisions in time")
+            raise Unavailable("the log did not give its decisions in time")
         hits = []
         for item in items:
             if (shard := (item.stream, item.partition)) in unfinished:

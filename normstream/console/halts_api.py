@@ -11,7 +11,7 @@ from normstream.console.decision_feed import DecisionFeed
 from normstream.console.middleware import VISITOR
 from normstream.console.operator_calls import OperatorCalls
 from normstream.console.presenters import Json, Presenter
-from normstream.console.sightings import Sightings
+from normstream.console.recent_agents import RecentAgents
 from normstream.schemas.event import Name
 from normstream.schemas.records import Message
 from normstream.schemas.replies import HaltHistory
@@ -74,7 +74,7 @@ class HaltsApi:
         }
 
     async def names(self, request: web.Request) -> Json:
-        seen, name = self._feed.sightings, self._presenter.name
+        seen, name = self._feed.recent_agents, self._presenter.name
         return {
             "agent": list(map(name, seen.agents()[:_MAX_LISTED])),
             "tenant": list(map(name, seen.tenants()[:_MAX_LISTED])),
@@ -85,19 +85,21 @@ class HaltsApi:
         make = self._calls.operator.halt if change.do == "halt" else self._calls.operator.resume
         named = change.model_dump(include={"conversation", "agent", "tenant"})
         scope = {field: name and self._presenter.real(name) for field, name in named.items()}
-        if change.careful and (miss := self._feed.sightings.miss(scope["agent"], scope["tenant"])):
-            return {"warning": self._presenter.hide(miss, personal=True)}
+        if change.careful and (
+            unmatched := self._feed.recent_agents.unmatched(scope["agent"], scope["tenant"])
+        ):
+            return {"warning": self._presenter.hide(unmatched, personal=True)}
         await self._calls.act(partial(make, **scope, note=change.note, by=by))
         logger.info(change.do, extra={"by": by, **scope})
         return {}
 
     def _warning(self, halt: HaltHistory) -> str | None:
-        seen = self._feed.sightings
+        seen = self._feed.recent_agents
         if halt.conversation is not None:
             known = self._feed.recent.conversation((None, halt.conversation, halt.tenant))
             if known is None or halt.by_rule:
                 return None
-            seen = Sightings(known.steps.values())
+            seen = RecentAgents(known.steps.values())
         warning: str | None = self._presenter.hide(seen.warning(halt.agent, halt.tenant), True)
         return warning
 

@@ -69,7 +69,7 @@ class InboxApi:
 
         found, shown = await asyncio.to_thread(show)
         return {
-            "requests": [s | self._standing(a, who) for a, s in zip(found, shown, strict=False)],
+            "requests": [s | self._progress(a, who) for a, s in zip(found, shown, strict=False)],
             "matching": len(found),
             "waiting": len(waiting),
             "at": time.time(),
@@ -84,7 +84,7 @@ class InboxApi:
         if (held := (await cached.require()).get(wanted)) is not None:
             whole = await asyncio.to_thread(show.whole, held.event, who is not None)
             shown = (await asyncio.to_thread(self._prepare, held, who)).shown
-            return shown | whole | self._standing(held, who) | _grants_for(held, who)
+            return shown | whole | self._progress(held, who) | _grants_for(held, who)
         if not (rows := await self._feed.find_request(wanted)):
             raise Missing("this request is not open, and the log has nothing on it")
         return await asyncio.to_thread(show.closed_request, wanted, rows)
@@ -148,17 +148,17 @@ class InboxApi:
             known = self._prepared[key] = _Prepared(show.request(approval, personal), text)
         return known
 
-    def _standing(self, approval: Approval, who: str | None) -> Json:
+    def _progress(self, approval: Approval, who: str | None) -> Json:
         """How far its largest quorum has come, and whether this person may answer."""
         signoffs = own_signoffs(approval, self._feed.recent.request(approval.id))
         needed = max(approval.requirements, key=lambda each: each.quorum)
         signed = sum(approvals.may_answer(each.by, needed) for each in signoffs)
-        standing: Json = {"signed": signed, "quorum": needed.quorum}
+        progress: Json = {"signed": signed, "quorum": needed.quorum}
         votes = [{"approval": approval.id, "by": each.by} for each in signoffs]
         for name, approve in (("notApprove", True), ("notDeny", False)):
             vote = who and Vote(approval=approval.id, by=who, approve=approve)
-            standing[name] = approvals.objection_to(vote, approval, votes) if vote else "a viewer"
-        return standing
+            progress[name] = approvals.objection_to(vote, approval, votes) if vote else "a viewer"
+        return progress
 
 
 def _grants_for(approval: Approval, who: str | None) -> Json:

@@ -57,18 +57,18 @@ class _SignOut(Message):
     hint: str = ""
 
 
-class _Seal:
+class _Cipher:
     """Authenticated encryption of JSON, for one purpose."""
 
     def __init__(self, keyring: Keyring, purpose: str) -> None:
         keys = (bytes.fromhex(key.decode()) for key in keyring.derive(purpose))
         self._fernet = MultiFernet([Fernet(urlsafe_b64encode(key)) for key in keys])
 
-    def close(self, value: object) -> str:
+    def encrypt(self, value: object) -> str:
         return self._fernet.encrypt(encode(value)).decode()
 
-    def open(self, text: str) -> Any:
-        """None unless it was closed with this seal."""
+    def decrypt(self, text: str) -> Any:
+        """None unless it was encrypted by this cipher."""
         try:
             return decode(self._fernet.decrypt(text))
         except (InvalidToken, ValueError):
@@ -91,7 +91,7 @@ class SingleSignOn:
         # A change to who may get in changes these keys, which ends every session.
         terms = digest_of([target.prefix, astuple(replace(settings, client_secret=None))])
         self._sessions, self._attempts, self._hints = (
-            _Seal(keyring, f"console {kind} {terms}") for kind in ("session", "attempt", "hint")
+            _Cipher(keyring, f"console {kind} {terms}") for kind in ("session", "attempt", "hint")
         )
 
     async def __aenter__(self) -> Self:
@@ -121,7 +121,7 @@ class SingleSignOn:
         return Visitor(session.name if session.is_approver else None)
 
     def _session_of(self, token: str) -> _Session:
-        if (fields := self._sessions.open(token.removeprefix(_PREFIX))) is None:
+        if (fields := self._sessions.decrypt(token.removeprefix(_PREFIX))) is None:
             raise SignInNeeded("this console needs you to sign in")
         return _Session(*fields)
 
@@ -132,12 +132,12 @@ class SingleSignOn:
     async def _begin(self, request: web.Request) -> web.Response:
         asked = _Begin.model_validate_json(await request.read())
         url, attempt = await self._client.begin(ask_again=asked.again)
-        sealed = self._attempts.close([time.time() + _ATTEMPT_SECONDS, *attempt])
-        return web.json_response({"url": url, "attempt": sealed})
+        encrypted = self._attempts.encrypt([time.time() + _ATTEMPT_SECONDS, *attempt])
+        return web.json_response({"url": url, "attempt": encrypted})
 
     async def _finish(self, request: web.Request) -> web.Response:
         given = _Finish.model_validate_json(await request.read())
-        expires, *attempt = self._attempts.open(given.attempt) or [0]
+        expires, *attempt = self._attempts.decrypt(given.attempt) or [0]
         if expires <= time.time():
             raise SignInNeeded("this sign-in took too long, or began in another tab; try again")
         try:
@@ -147,10 +147,10 @@ class SingleSignOn:
             logger.warning("refused a sign-in: %s", error)
             raise
         ends = time.time() + self._settings.session_lasts
-        token = _PREFIX + self._sessions.close([secrets.token_hex(32), name, is_approver, ends])
+        token = _PREFIX + self._sessions.encrypt([secrets.token_hex(32), name, is_approver, ends])
         logger.info("signed in", extra={"by": name, "sub": claims["sub"], "approver": is_approver})
         # The ID token is needed again only to sign out, and may be too long for a header.
-        return web.json_response({"token": token, "hint": self._hints.close(id_token)})
+        return web.json_response({"token": token, "hint": self._hints.encrypt(id_token)})
 
     async def _end(self, request: web.Request) -> web.Response:
         """Replies once no replica accepts the session. Each open tab asks, so it may repeat."""
@@ -159,7 +159,7 @@ class SingleSignOn:
         await self._sign_outs.fresh_as_of(monotonic())  # so that a repeat is not stored again
         await self._store.revoke_hash(hash_of(session.id), session.name)
         logger.info("signed out", extra={"by": session.name})
-        if id_token := self._hints.open(given.hint):
+        if id_token := self._hints.decrypt(given.hint):
             with suppress(Unavailable):  # the session here is over, whether it answers or not
                 url = await self._client.sign_out_url(id_token)
         return web.json_response({"url": url})

@@ -7,7 +7,8 @@ import click
 from normstream.cli.options.operator import current_target, operator_options, scope_options
 from normstream.cli.output.terminal import say
 from normstream.client.operator import Operator
-from normstream.console.sightings import Sightings, latest_rows
+from normstream.console.decision_feed import latest_rows
+from normstream.console.recent_agents import RecentAgents
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.records import scope_text
 
@@ -35,4 +36,4 @@ def _warning(conversation: str | None, agent: str | None, tenant: str | None) ->
         return (
             f"No recent decision names the conversation {conversation}, so this may stop nothing."
         )
-    return Sightings(rows).warning(agent, tenant)
+    return RecentAgents(rows).warning(agent, tenant)

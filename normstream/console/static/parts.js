@@ -59,7 +59,7 @@ export function finding(found) {
   );
 }
 
-export const isMasked = ({ findings }) => findings.some((found) => found.action === "mask" && !found.observed);
+const isMasked = ({ findings }) => findings.some((found) => found.action === "mask" && !found.observed);
 
 /** The start of an event's text. If the policy masked it, the placeholders stand out. */
 export function excerpt(step, length = Infinity) {

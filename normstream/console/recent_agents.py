@@ -5,26 +5,25 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from normstream.console.rows import Row, rows_of
+from normstream.console.rows import Row
 from normstream.engine.halts import names_agent
-from normstream.schemas.errors import Unavailable
-from normstream.streams.target import Target
 
 _MAX_AGENTS = 5000
 _MIXED = 300.0  # seconds for which an agent that also has an enforcing gate counts as observed
 _FORGOTTEN = 86400.0  # seconds after which a silent agent's mode no longer matters
 _NAMED = 5
-_TAIL = 20_000  # offsets
 
 
-class Sighting(NamedTuple):
+class _LastSeen(NamedTuple):
     time: float
     observed_at: float  # when it last came through a gate in observe mode; 0 if never
 
 
-class Sightings:
+class RecentAgents:
     def __init__(self, rows: Iterable[Row] = ()) -> None:
-        self._seen: dict[tuple[str, str | None], Sighting] = {}  # by agent and tenant, oldest first
+        self._seen: dict[
+            tuple[str, str | None], _LastSeen
+        ] = {}  # by agent and tenant, oldest first
         self.add(rows)
 
     def add(self, rows: Iterable[Row]) -> None:
@@ -33,7 +32,7 @@ class Sightings:
             if head.replay is None and not row.is_follow_up:
                 earlier = self._seen.pop(key := (head.input.agent, head.input.tenant), None)
                 observed_at = earlier.observed_at if earlier else 0.0
-                self._seen[key] = Sighting(
+                self._seen[key] = _LastSeen(
                     row.time, row.time if head.purpose == "observe" else observed_at
                 )
         while len(self._seen) > _MAX_AGENTS:
@@ -53,7 +52,7 @@ class Sightings:
             {a for a, seen in covered if seen.observed_at > max(seen.time - _MIXED, since)}
         )
 
-    def miss(self, agent: str | None, tenant: str | None) -> str | None:
+    def unmatched(self, agent: str | None, tenant: str | None) -> str | None:
         """Says so if a halt with these names covers nobody who was seen."""
         if not (agent or tenant) or self._covered(agent, tenant):
             return None
@@ -67,31 +66,14 @@ class Sightings:
     def warning(self, agent: str | None, tenant: str | None) -> str | None:
         """Why a halt with these names may not stop what it is meant to."""
         if not (observed := self.observed(agent, tenant)):
-            return self.miss(agent, tenant)
+            return self.unmatched(agent, tenant)
         more = f" and {len(observed) - _NAMED} more" if len(observed) > _NAMED else ""
         names = ", ".join(observed[:_NAMED]) + more
         return f"This does not stop {names}: their gates only observe, so their calls still run."
 
-    def _covered(self, pattern: str | None, tenant: str | None) -> list[tuple[str, Sighting]]:
+    def _covered(self, pattern: str | None, tenant: str | None) -> list[tuple[str, _LastSeen]]:
         return [
             (agent, seen)
             for (agent, its), seen in self._seen.items()
             if tenant in (None, its) and (pattern is None or names_agent(pattern, agent))
         ]
-
-
-async def latest_rows(target: Target) -> list[Row]:
-    """The end of the log's decisions, for a command that has not been following them."""
-    feed, rows = await target.open_feed(["decisions"]), []
-    try:
-        bounds = await feed.bounds()
-        at = {s: max(first, end - _TAIL // len(bounds)) for s, (first, end) in bounds.items()}
-        await feed.seek(at)
-        while any(at[shard] < end for shard, (_, end) in bounds.items()):
-            if not (items := await feed.read(5.0)):
-                raise Unavailable("the log did not give its latest decisions in time")
-            rows += rows_of(items)
-            at |= {(item.stream, item.partition): item.offset + 1 for item in items}
-    finally:
-        await feed.close()
-    return rows
