@@ -20,7 +20,7 @@ class History:
 
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
-        self._calls: dict[str, list[Part]] = {}  # by gist
+        self._calls: dict[str, list[Part]] = {}  # by fingerprint
         self._by_id: dict[tuple[str, str | None], Part] = {}
         self._results: dict[Part, Part] = {}  # by call
         self._unanswered = OpenCalls()

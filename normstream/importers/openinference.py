@@ -1,15 +1,11 @@
 """OpenInference importer: the span conventions that Phoenix and Arize use."""
 
-from typing import Any
-
-from normstream.importers.otel_genai import parts_of, tool_call
+from normstream.importers.span_values import parts_of, request_of, response_of, tool_call
 from normstream.importers.spans import Span, SpanContent, indexed
 from normstream.importers.transcript import result_part
 from normstream.importers.values import (
     Json,
-    as_list,
     as_object,
-    first,
     first_text,
     parsed,
     total,
@@ -98,14 +94,3 @@ def _calls(message: Json) -> list[Json]:
         }
         for call in indexed(message, "message.tool_calls")
     ]
-
-
-def request_of(given: Any, prompts: Any = None) -> Any:
-    return first(as_object(parsed(given)), "messages", "input", "prompts") or prompts or given
-
-
-def response_of(result: Any) -> Any:
-    response = as_object(parsed(result))
-    if choices := as_list(response.get("choices")):
-        return first(as_object(choices[0]), "message", "text")
-    return response.get("output") or result

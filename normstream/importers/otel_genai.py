@@ -1,12 +1,11 @@
 """OpenTelemetry GenAI importer: each version of the conventions, and frameworks' additions."""
 
-import re
 from typing import Any
 
 from normstream.importers.content import result_content
-from normstream.importers.messages import is_message, message_parts
+from normstream.importers.span_values import parts_of, tool_call
 from normstream.importers.spans import Span, SpanContent, indexed
-from normstream.importers.transcript import Part, call_part, result_part, unreadable
+from normstream.importers.transcript import result_part
 from normstream.importers.values import (
     Json,
     as_list,
@@ -28,8 +27,6 @@ _RESULTS = (
     *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "gen_ai.output"),
     *("tool_response", f"{_ADK}tool_response", "traceloop.entity.output"),
 )
-_MESSAGE_LIST = re.compile(r'\s*\[\s*\{\s*"(role|parts|content)"')
-_CUT = "a span's messages are not valid JSON; was it cut at the exporter's limit on attributes?"
 _MESSAGE_EVENTS = {f"gen_ai.{r}.message": r for r in ("system", "user", "assistant", "tool")}
 
 
@@ -80,16 +77,6 @@ def read_span(span: Span) -> SpanContent:
     return content
 
 
-def parts_of(value: Any, role: str) -> list[Part]:
-    """Reads messages. Any other value becomes one message in this role."""
-    messages = as_list(listed := parsed(value))
-    if isinstance(listed, str) and _MESSAGE_LIST.match(listed):
-        return [unreadable(_CUT)]
-    if messages and not any(map(is_message, messages)):
-        messages = [{"role": role, "content": value}]
-    return [part for message in messages for part in message_parts(message)]
-
-
 def _names_a_model(fields: Json) -> bool:
     keys = (
         "gen_ai.request.model",
@@ -111,21 +98,6 @@ def _read_tool(span: Span, fields: Json, tool: str, content: SpanContent) -> Non
     failed = span.error or as_object(parsed(result)).get("isError") is True
     content.inputs = [tool_call(tool, args, call_id)]
     content.outputs = [result_part(result_content(result), call_id, tool, failed)]
-
-
-def tool_call(tool: str, args: Any, call_id: str | None) -> Part:
-    """Its `args` are None if they weren't recorded. Wrappers may log `*args, **kwargs`."""
-    fields = as_object(args)
-    if isinstance(fields.get("kwargs"), dict) and isinstance(fields.get("args"), list):
-        positional = fields["args"]
-        named = positional[0] if len(positional) == 1 else None
-        if not isinstance(named, dict):
-            named = {"args": positional} if positional else {}
-        args = named | fields["kwargs"]
-    call = call_part(tool, args, call_id)
-    if args is None:
-        call.args = None
-    return call
 
 
 def _events(span: Span, fields: Json) -> list[tuple[str, Json]]:

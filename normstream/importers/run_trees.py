@@ -3,8 +3,7 @@
 from typing import Any
 
 from normstream.importers.messages import is_message
-from normstream.importers.openinference import request_of, response_of
-from normstream.importers.otel_genai import parts_of, tool_call
+from normstream.importers.span_values import parts_of, request_of, response_of, tool_call
 from normstream.importers.spans import Span, SpanContent
 from normstream.importers.transcript import result_part
 from normstream.importers.values import Json, as_list, as_object, first, first_text, parsed
