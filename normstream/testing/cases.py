@@ -2,19 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from normstream.engine.compiled_policy import CompiledPolicy
-from normstream.evaluators.rules.matcher import Hit
-from normstream.evaluators.step import Step
 from normstream.policy.document import Document, read_document
-from normstream.policy.source_map import parts_with_rules, place_of, written_rules
 from normstream.schemas.decision import Decision
 from normstream.schemas.errors import InvalidRecord, Location, NormstreamError, Problem
 from normstream.schemas.event import as_text
-from normstream.schemas.policy import Policy
 from normstream.streams.policy_source import PolicySource, open_policy
 from normstream.testing.case_file import (
     Case,
@@ -24,7 +20,7 @@ from normstream.testing.case_file import (
     Expectation,
     read_cases,
 )
-from normstream.testing.rule_coverage import watching
+from normstream.testing.rule_coverage import Coverage, watching
 from normstream.testing.scenario import Scenario
 
 
@@ -33,34 +29,6 @@ class CaseResult:
     name: str
     failure: Problem | None = None
     decision: Decision | None = None  # the one that was not as expected
-
-
-@dataclass
-class Coverage:
-    """What the cases run so far have exercised of one policy."""
-
-    policy: CompiledPolicy
-    rules: set[tuple[int, str]] = field(default_factory=set)  # by file number and name
-    findings: set[str] = field(default_factory=set)
-
-    def note(self, file: int, step: Step, hits: list[Hit]) -> None:
-        self.rules.update((file, hit.rule.name) for hit in hits)
-
-    def unreached_rules(self) -> list[str]:
-        return [
-            _named(rule.name, part, "rules", index)
-            for number, part in enumerate(parts_with_rules(self.policy.policy))
-            for index, rule in written_rules(part)
-            if (number, rule.name) not in self.rules
-        ]
-
-    def silent_norms(self) -> list[str]:
-        return [
-            _named(norm.name, part, "norms", index)
-            for part in self.policy.policy.parts()
-            for index, norm in enumerate(part.norms)
-            if norm.name not in self.findings
-        ]
 
 
 class CaseRunner:
@@ -230,8 +198,3 @@ def _policy_path(document: Document, named: str | None) -> str:
     if named is None and not path.is_file():
         raise document.error("these cases name no policy; add 'policy: PATH', or pass --policy")
     return str(path)
-
-
-def _named(name: str, part: Policy, *location: str | int) -> str:
-    place = place_of(part, *location)
-    return f"{name} ({place})" if place else name
