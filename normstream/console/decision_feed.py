@@ -20,7 +20,7 @@ HISTORY = 60_000  # offsets to read at start-up, and in each step of a search
 _TAIL = 20_000  # offsets that a command reads
 _SEARCH_SECONDS = 3.0
 _REQUEST_SEARCH_SECONDS = 10.0
-_FIRST_OFFSET = 1  # of an embedded log; Kafka's start at 0
+_FIRST_OFFSET = 1  # of an embedded log; on Kafka it is 0
 _RETRY_SECONDS = 2.0
 _BATCH_ROWS = 250  # rows to process before yielding to the event loop
 
@@ -161,9 +161,8 @@ async def latest_rows(target: Target) -> list[Row]:
         bounds = await feed.bounds()
         starts = {s: max(first, end - _TAIL // len(bounds)) for s, (first, end) in bounds.items()}
         await feed.seek(starts)
-        return await _search(
-            feed, b"", {s: end for s, (_, end) in bounds.items() if starts[s] < end}
-        )
+        ends = {shard: end for shard, (_, end) in bounds.items() if starts[shard] < end}
+        return await _search(feed, b"", ends)
 
 
 @asynccontextmanager

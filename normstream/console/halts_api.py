@@ -85,10 +85,9 @@ class HaltsApi:
         make = self._calls.operator.halt if change.do == "halt" else self._calls.operator.resume
         named = change.model_dump(include={"conversation", "agent", "tenant"})
         scope = {field: name and self._presenter.real(name) for field, name in named.items()}
-        if change.careful and (
-            unmatched := self._feed.recent_agents.unmatched(scope["agent"], scope["tenant"])
-        ):
-            return {"warning": self._presenter.hide(unmatched, personal=True)}
+        seen = self._feed.recent_agents
+        if change.careful and (warning := seen.unmatched(scope["agent"], scope["tenant"])):
+            return {"warning": self._presenter.hide(warning, personal=True)}
         await self._calls.act(partial(make, **scope, note=change.note, by=by))
         logger.info(change.do, extra={"by": by, **scope})
         return {}

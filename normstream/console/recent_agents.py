@@ -21,9 +21,8 @@ class _LastSeen(NamedTuple):
 
 class RecentAgents:
     def __init__(self, rows: Iterable[Row] = ()) -> None:
-        self._seen: dict[
-            tuple[str, str | None], _LastSeen
-        ] = {}  # by agent and tenant, oldest first
+        # By agent and tenant, oldest first.
+        self._seen: dict[tuple[str, str | None], _LastSeen] = {}
         self.add(rows)
 
     def add(self, rows: Iterable[Row]) -> None:
