@@ -58,7 +58,7 @@ async def test_a_change_to_who_gets_in_ends_sessions_and_a_new_client_secret_doe
     def console(**changes):
         return SingleSignOn(settings(**changes), Target(log), URL("https://ops.example/"))
 
-    token = console()._sessions.close(["id", "ann", True, 2**40])
+    token = console()._sessions.encrypt(["id", "ann", True, 2**40])
     async with console(client_secret="new") as same, console(approver_groups=["x"]) as stricter:
         assert (await same.identify(token)).approver == "ann"
         with pytest.raises(SignInNeeded):
