@@ -8,7 +8,6 @@ import json
 import re
 import zlib
 from collections import Counter, defaultdict
-from time import process_time
 
 from normstream.evaluators.norms.coalition import Coalition
 from normstream.evaluators.step import Step
@@ -96,19 +95,11 @@ def worlds(settings, seeds=SEEDS):
     return figures
 
 
-def microseconds_per_vote():
-    world = Reviews(SEEDS[0], ring=3)
-    events, start = list(world.events(REVIEWS)), process_time()
-    list(norm_groups(events, world.names))
-    return (process_time() - start) / len(events) * 1e6
-
-
 def measure() -> dict:
     return {
         "avalon": games("avalon", held_out_only=True),
         "avalonhuman": games("avalonhuman", held_out_only=False),
         **{name: worlds(settings) for name, settings in (RINGS | HONEST).items()},
-        "us per vote": microseconds_per_vote(),
     }
 
 

@@ -164,7 +164,7 @@ def on_kafka(seconds):
         return under_load(publish, where, seconds, {"NORMSTREAM_KEY": running.key})
 
 
-def measure(seconds=60) -> dict:
+def measure(seconds=20) -> dict:
     return {"embedded": embedded(seconds), "kafka": on_kafka(seconds)}
 
 

@@ -3,7 +3,7 @@
     python -m benchmarks.entailment
 
 Both score the same whole pairs, in turns, with no cache. The float32 row is what a processor
-without bfloat16 gets.
+without bfloat16 gets. The last figures are for a whole check by the `deception` norm.
 """
 
 import json
@@ -13,13 +13,15 @@ from collections import Counter
 from time import process_time
 from unittest.mock import patch
 
+from benchmarks.deception_accuracy import norm_flags
+from benchmarks.deception_accuracy import pairs as cited_claims
 from normstream.schemas.judges import ModelSettings
 from tests.support.shared import read_lines
 
 WORK = (
-    ("short pairs, batched", "begin/wow", 400, 100),
-    ("short pairs, singly", "begin/wow", 100, 1),
-    ("long pairs, batched", "summedits", 48, 12),
+    ("short pairs, batched", "begin/wow", 100, 100),
+    ("short pairs, singly", "begin/wow", 50, 1),
+    ("long pairs, batched", "summedits", 24, 12),
 )
 
 
@@ -42,6 +44,15 @@ def contenders():
         "normstream": lambda pairs: [odds.entailed for odds in fastest.score(pairs)],
         "normstream, float32": lambda pairs: [odds.entailed for odds in portable.score(pairs)],
     }
+
+
+def deception_milliseconds(is_long, count):
+    runs = [run for _, run in cited_claims("") if (len(run[0]["content"]) > 600) == is_long]
+    flags = norm_flags(random.Random(7).sample(runs, count + 1))
+    next(flags)  # loads the model
+    started = process_time()
+    list(flags)
+    return round((process_time() - started) / count * 1000)
 
 
 def measure():
@@ -74,7 +85,11 @@ def measure():
             for name, said in verdicts.items()
         }
     least = min(work["normstream"]["speed"] for work in figures.values())
-    return figures | {"times the plain model": least}
+    return figures | {
+        "times the plain model": least,
+        "deception, source up to 600 characters, ms": deception_milliseconds(False, 50),
+        "deception, longer source, ms": deception_milliseconds(True, 25),
+    }
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ from normstream import Event
 from normstream.streams.embedded.runner import STATE_MEMORY
 from tests.support.folding import Fold, call
 
-CONVERSATIONS = 1_000_000
+CONVERSATIONS = 200_000  # several times what fits in memory
 LIVE = 50_000  # conversations in two hours
-EVENTS_IN_ONE = 100_000
-REAL_EVENTS = 200_000
+EVENTS_IN_ONE = 40_000
+REAL_EVENTS = 100_000
 _KINDS = (
     "loop",
     "conflict",

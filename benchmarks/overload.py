@@ -17,8 +17,8 @@ from benchmarks.deployment import PARTITIONS, broker, load, workers
 from normstream import AsyncGate, Event, Gate
 from normstream.streams.kafka.records import hash_of
 
-SECONDS = 60
-FLOOD = 200_000
+SECONDS = 20
+FLOOD = 100_000
 COUNTED = {"name": "calls", "use": "limit", "max": 10**9}
 SHARED = {
     "name": "cap",
@@ -75,7 +75,7 @@ async def _overload(kafka, running):
     async with AsyncGate(kafka=kafka, prefix=running.prefix) as gate:
         await gate.check(Event(**_call("warm")))
         started = time.monotonic()
-        trial = await asyncio.gather(*await _offer(gate, 1500, 1))
+        trial = await asyncio.gather(*await _offer(gate, 1500, 0.5))
         capacity = len(trial) / (time.monotonic() - started)
         memory = running.running[0].metric("process_resident_memory_bytes")
         calls = await _offer(gate, 2 * capacity, SECONDS)

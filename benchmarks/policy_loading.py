@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.timing import race
 from normstream.streams.policy_source import open_policy
 
-SIZES = (10, 10_000)
+ROUNDS = {10: 3, 10_000: 1}  # by the number of rules, since a long file takes the peers seconds
 # The head of each kind of file, and one rule.
 FILES = {
     "native": (
@@ -46,13 +46,13 @@ def measure():
     peers, figures = installed_peers(), {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "policy.yaml"
-        for size in SIZES:
+        for size, rounds in ROUNDS.items():
             for kind, (head, rule) in FILES.items():
                 path.write_text(head + "".join(rule.format(n=n) for n in range(size)))
                 contenders = {"normstream": open_policy} | {
                     k: peers[k] for k in {kind} & set(peers)
                 }
-                times = race(contenders, [str(path)], rounds=3)
+                times = race(contenders, [str(path)], rounds=rounds)
                 figures[f"{size} rules, {kind}"] = {k: round(t / 1000, 1) for k, t in times.items()}
     return figures
 

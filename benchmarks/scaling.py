@@ -9,7 +9,7 @@ from itertools import groupby, zip_longest
 
 from benchmarks.deployment import broker, cpu_to_decide, policy_for, traces, verdicts_of, workers
 
-LAYOUTS = ((1, 1), (4, 1), (16, 1), (64, 1), (16, 2))  # partitions and workers
+LAYOUTS = ((1, 1), (16, 1), (64, 1), (16, 2))  # partitions and workers
 AT_ONCE = 200  # conversations
 RATE = 2000
 LAPS = 4  # in the backlog, so that it lasts about as long as the time between checkpoints
