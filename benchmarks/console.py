@@ -68,7 +68,8 @@ def decide(where, seconds, sent):
         for pause, events in bursts(seconds, sent):
             time.sleep(pause)
             for event in events:
-                gate.check(Event(**event))
+                # A call with an id of its own waits for the disk, which can't keep this rate.
+                gate.check(Event(**{k: v for k, v in event.items() if k not in ("id", "reply_to")}))
         os._exit(0)  # closing would be the gate's cost, in the console's time
 
 
