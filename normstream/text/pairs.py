@@ -16,6 +16,7 @@ _COLUMN_KEY = re.compile(COLUMN_KEY, re.IGNORECASE)
 # Most objects have the same few keys.
 _IS_VALUE_KEY: Memo[Any, bool] = Memo(lambda key: bool(_VALUE_KEY.fullmatch(str(key))), 4096)
 _NAME = re.compile(r"[^\W\d][\w .-]{0,63}")
+_MAY_BE_CONTAINER = re.compile(r"\s*+[{\[\\%&+\x00]")  # a bracket, or an escape that may be one
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]{0,63}")
 # After these options, curl and its like take `user:password`.
 LOGIN_OPTIONS = ("-u", "-U", "-a", "--user", "--proxy-user", "--auth")
@@ -37,9 +38,10 @@ def pairs_in(container: Any) -> Iterator[Pair]:
 
 def named_values(value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """(name, value) for every key and every pair in a JSON value, and in JSON inside strings."""
-    if isinstance(value, str) and depth < MAX_LAYERS:
-        parsed = (parse_container(reading.text) for reading in readings(value))
-        yield from named_values(next(filter(None, parsed), None), depth + 1)
+    if isinstance(value, str):
+        if depth < MAX_LAYERS and _MAY_BE_CONTAINER.match(value):
+            parsed = (parse_container(reading.text) for reading in readings(value))
+            yield from named_values(next(filter(None, parsed), None), depth + 1)
     elif isinstance(value, dict | list | tuple):
         yield from ((pair.name, pair.value) for pair in pairs_in(value))
         if isinstance(value, dict):

@@ -5,14 +5,18 @@ with `?` for each other character, so that its offsets are the text's own.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from sys import maxsize
 from typing import Any
 
 import re2
 
 LONG = 2000  # characters; a shorter text is quicker to read whole
+
+Spans = Sequence[tuple[int, int]]  # in order, and apart
 
 RE2_OPTIONS = re2.Options()
 RE2_OPTIONS.encoding = re2.Options.Encoding.LATIN1
@@ -25,10 +29,20 @@ def _compiled(regex: str) -> Any:
     return re2.compile(regex.encode(), RE2_OPTIONS)
 
 
-def searcher(regex: str, text: str) -> Callable[[int], Any]:
-    """A search from any position."""
+def searcher(regex: str, text: str, within: Spans | None = None) -> Callable[[int], Any]:
+    """A search from any position, of the whole text or for a match inside one of the spans."""
     data, search = text.encode("ascii", "replace"), _compiled(regex).search
-    return lambda position: search(data, position)
+    if within is None:
+        return lambda position: search(data, position)
+
+    def search_within(position: int) -> Any:
+        for index in range(bisect_right(within, position, key=itemgetter(1)), len(within)):
+            start, end = within[index]
+            if found := search(data, max(start, position), end):
+                return found
+        return None
+
+    return search_within
 
 
 def surroundings(cue: str, text: str, reach: int) -> Iterator[tuple[int, int]]:

@@ -10,7 +10,7 @@ Everything here is deterministic and takes time in proportion to the text. The u
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import compress, count
 from typing import Literal, NamedTuple
 from unicodedata import category, normalize
@@ -18,7 +18,6 @@ from unicodedata import category, normalize
 from normstream.text.memo import Memo, shared
 from normstream.text.search import LONG, surroundings
 
-_NON_ASCII_RUN = re.compile(r"[^\x00-\x7f].{0,31}", re.DOTALL)
 # Letters and marks that print as nothing, though Unicode does not class them as formatting.
 _BLANK = re.compile(
     "[\u0300-\u036f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff"
@@ -143,8 +142,18 @@ def unmask(text: str) -> str:
 def _translator(replacement: Callable[[str], str]) -> Callable[[str], str]:
     """A function that replaces each non-ASCII character of a text."""
     table: Memo[int, str] = Memo(lambda c: chr(c) if c < 128 else replacement(chr(c)), 16_384)
-    # `str.translate` is slow, so it only gets the runs that start with such a character.
-    return partial(_NON_ASCII_RUN.sub, lambda run: run[0].translate(table))
+
+    def translate(text: str) -> str:
+        # `str.translate` is slow, so it only gets the runs of such characters. The ASCII encoder,
+        # which writes a question mark for each, finds them ten times as fast as a regex does.
+        marked, parts, end = text.encode("ascii", "replace"), [], 0
+        while (start := marked.find(b"?", end)) >= 0:
+            parts.append(text[end:start])
+            end = marked.rfind(b"?", start, start + 64) + 1
+            parts.append(text[start:end].translate(table))
+        return "".join([*parts, text[end:]])
+
+    return translate
 
 
 def _in_a_word(char: str) -> str:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from normstream.text.decoding import MAX_LAYERS, parse_container, parse_json, readings
-from normstream.text.pairs import COLUMN_KEY, named_values
-from normstream.text.search import searcher
-from normstream.text.sensitive.field_names import NAME_CUE, key_kind
+from normstream.text.pairs import COLUMN_KEY, LOGIN_OPTIONS, named_values
+from normstream.text.search import Spans, searcher
+from normstream.text.sensitive.field_names import NAME_ANCHORS, NAME_CUE, VENDOR_CUE, key_kind
 from normstream.text.sensitive.keywords import NAMED_KINDS, QUOTE, SPACE, classify_named
-from normstream.text.sensitive.patterns import Detector, Hit, end_of
+from normstream.text.sensitive.patterns import OPAQUE_ESCAPE, Detector, Hit, end_of
 
 _HEADING = (
     rf"(?i){NAME_CUE}(?:(?:{QUOTE})?[,;](?:{QUOTE})?\w| *\||\t|\\t)"
@@ -21,9 +21,9 @@ _CELLS = {
 }
 
 
-def _find_in_tables(text: str) -> Iterator[Hit]:
+def _find_in_tables(text: str, windows: Spans | None) -> Iterator[Hit]:
     """Cells under a sensitive heading, in CSV, Markdown or a database shell's output."""
-    search, position = searcher(_HEADING, text), 0
+    search, position = searcher(_HEADING, text, windows), 0
     while place := search(position):
         start = text.rfind("\n", 0, place.start()) + 1
         position = _line_end(text, place.start())
@@ -69,9 +69,9 @@ _ALIGNED_HEADING = re.compile(r" *+[A-Za-z_][\w.-]*+(?: ++[A-Za-z_][\w.-]*+)++ *
 _WORD = re.compile(r"\S+")
 
 
-def _find_in_aligned(text: str) -> Iterator[Hit]:
+def _find_in_aligned(text: str, windows: Spans | None) -> Iterator[Hit]:
     """Cells that line up with a heading on the left or the right, as a dataframe prints them."""
-    search, position = searcher(_ALIGNED, text), 0
+    search, position = searcher(_ALIGNED, text, windows), 0
     while place := search(position):
         start = text.rfind("\n", 0, place.start()) + 1
         position = _line_end(text, place.start())
@@ -94,6 +94,11 @@ def _find_in_aligned(text: str) -> Iterator[Hit]:
             position = end
 
 
+_BRACKETED = re.compile(r"\n[^\S\n]*+[{\[].*[}\]][^\S\n]*+(?=\n)")
+_MAY_NAME = (
+    rf"(?i)(?:{NAME_CUE}|{VENDOR_CUE}|kty|\"(?:{'|'.join(LOGIN_OPTIONS)}))[^a-z\n]{{0,8}}\""
+    rf"|{OPAQUE_ESCAPE}"
+)
 _JSON_SCALAR = re.compile(r'"((?:[^"\\]|\\.)*+)"|-?[0-9][0-9.]*')
 
 
@@ -101,7 +106,7 @@ def _find_in_json(text: str, depth: int = 0) -> Iterator[Hit]:
     """Pairs and columns of JSON that is encoded, or has other text around it."""
     start = min((at for mark in "{[" if (at := text.find(mark)) >= 0), default=0)
     inner = text[start : max(text.rfind("}"), text.rfind("]")) + 1]
-    data = parse_container(inner) or list(map(parse_container, inner.split("\n")))  # JSON Lines
+    data = parse_container(inner) or list(map(parse_container, _telling_lines(inner)))
     if isinstance(data, list) and not any(data):
         return
     found = {
@@ -111,13 +116,24 @@ def _find_in_json(text: str, depth: int = 0) -> Iterator[Hit]:
     }
     for scalar in _JSON_SCALAR.finditer(inner) if found else ():
         left, right = scalar.span(scalar.lastindex or 0)
-        if classified := found.get(parse_json(scalar[0])):
+        is_plain = scalar.lastindex and "\\" not in scalar[1]
+        if classified := found.get(scalar[1] if is_plain else parse_json(scalar[0])):
             yield Hit(classified[0], start + left, start + right, classified[1])
         elif '\\"' in (scalar[1] or "") and depth < MAX_LAYERS:
             unescaped = readings(scalar[1])[1]
             for kind, first, last, sure in _find_in_json(unescaped.text, depth + 1):
                 first, last = unescaped.span(first, last)
                 yield Hit(kind, start + left + first, start + left + last, sure)
+
+
+def _telling_lines(text: str) -> Iterator[str]:
+    """The lines that may be JSON Lines with a sensitive name in them."""
+    text = f"\n{text}\n"
+    lines = [line.span() for line in _BRACKETED.finditer(text)]
+    search, position = searcher(_MAY_NAME, text, lines), 0
+    while lines and (place := search(position)):
+        position = _line_end(text, place.start())
+        yield text[text.rfind("\n", 0, place.start()) : position]
 
 
 _LISTED_NAME = rf"(?i){NAME_CUE}{QUOTE}{SPACE}*[,\]}})]"
@@ -133,7 +149,7 @@ _ROW_END = re.compile(r"[,\s]*+[\])]")
 _INSERT = r"(?i)insert into [^\s(]+ ?(\([^()]+\))\s*values"
 
 
-def _find_in_inserts(text: str) -> Iterator[Hit]:
+def _find_in_inserts(text: str, _: Spans | None) -> Iterator[Hit]:
     """Quoted values of an SQL INSERT. The others are parameters, numbers and functions."""
     return (hit for hit in _find_in_lists(text, _INSERT) if text[hit.start - 1] in "'\"")
 
@@ -162,9 +178,14 @@ def _items(text: str, position: int) -> Iterator[re.Match[str]]:
 
 
 COLUMN_DETECTORS = (
-    Detector(NAMED_KINDS, _HEADING, _find_in_tables),
-    Detector(NAMED_KINDS, _ALIGNED, _find_in_aligned),
+    Detector(NAMED_KINDS, _HEADING, _find_in_tables, NAME_ANCHORS),
+    Detector(NAMED_KINDS, _ALIGNED, _find_in_aligned, NAME_ANCHORS),
     Detector(NAMED_KINDS, "(?i)insert into ", _find_in_inserts),
-    Detector(NAMED_KINDS, rf"{_LISTED_NAME}|kty{QUOTE}", _find_in_json),
-    Detector(NAMED_KINDS, _LISTED_NAME, _find_in_lists),
+    Detector(
+        NAMED_KINDS,
+        rf"{_LISTED_NAME}|kty{QUOTE}",
+        lambda text, _: _find_in_json(text),
+        NAME_ANCHORS,
+    ),
+    Detector(NAMED_KINDS, _LISTED_NAME, lambda text, _: _find_in_lists(text), NAME_ANCHORS),
 )

@@ -1,35 +1,46 @@
 """Prefilter: which detectors have a cue in a text. All scanners share the work on one text."""
 
-import codecs
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import re2
 
+from normstream.text.decoding import Reading, readings
 from normstream.text.pairs import LOGIN_OPTIONS
-from normstream.text.search import RE2_OPTIONS
+from normstream.text.search import RE2_OPTIONS, Spans, searcher
+from normstream.text.sensitive.anchors import AnchorSet, with_plus_for_space
 from normstream.text.sensitive.columns import COLUMN_DETECTORS
-from normstream.text.sensitive.field_names import VENDOR_CUE
+from normstream.text.sensitive.field_names import VENDOR_ANCHORS, VENDOR_CUE
 from normstream.text.sensitive.keywords import KEYWORD_DETECTORS, NAMED_KINDS
-from normstream.text.sensitive.patterns import SECRET_DETECTORS, Detector, Hit
+from normstream.text.sensitive.patterns import (
+    OPAQUE_ESCAPE,
+    SECRET_DETECTORS,
+    Anchors,
+    Detector,
+    Hit,
+)
 from normstream.text.sensitive.personal_data import NAMED_NUMBER_DETECTORS, PERSONAL_DETECTORS
 from normstream.text.sensitive.syntax import SYNTAX_DETECTORS
 from normstream.text.words import unmask
 
 _SHORT = 100  # characters
+ANCHORED_FROM = 8000  # characters; a shorter text isn't worth the wait for Hyperscan to compile
+_AROUND = 120  # characters beside an escape that are decoded with it, rounded up to whole lines
+
+# The detectors whose cue is in a text, each with the windows to which it can keep, if any.
+Cued = dict[Detector, Spans | None]
 
 
-def _cue_only(kinds: tuple[str, ...], cue: str) -> Detector:
-    return Detector(kinds, cue, lambda text: iter(()))
+def _cue_only(kinds: tuple[str, ...], cue: str, anchors: Anchors = ()) -> Detector:
+    return Detector(kinds, cue, lambda text, windows: iter(()), anchors)
 
 
 _ALL_KINDS = (*NAMED_KINDS, "api_key", "jwt", "private_key", "email")
-# Cues match despite escaped quotes, line breaks and a plus for a space, but not these escapes.
-OPAQUE = _cue_only(_ALL_KINDS, r"\\[/uUx]|%[0-9a-fA-F]{2}|&[A-Za-z][A-Za-z0-9]+;|&#[0-9xX]|\x00")
+OPAQUE = _cue_only(_ALL_KINDS, OPAQUE_ESCAPE)
+_ANY_ESCAPE = rf"{OPAQUE_ESCAPE}|\\|\S\+\S"
 # Cues for what only a walk of the value can confirm, as it appears in the value's JSON.
-_VENDOR_PAIR = _cue_only(_ALL_KINDS, rf"(?i){VENDOR_CUE}\\*\"[,\]}}]")
+_VENDOR_PAIR = _cue_only(_ALL_KINDS, rf"(?i){VENDOR_CUE}\\*\"[,\]}}]", VENDOR_ANCHORS)
 _LOGIN_PAIR = _cue_only(_ALL_KINDS, rf"\"(?:{'|'.join(LOGIN_OPTIONS)})\\*\",")
 _WHOLE_NUMBER = _cue_only(_ALL_KINDS, r"(?:^|\") *[0-9](?:[ .-]{0,3}[0-9]){11,18} *(?:$|\\*\")")
 
@@ -44,7 +55,7 @@ class CueSet:
     def _automaton(self) -> Any:
         automaton = re2.Set.SearchSet(RE2_OPTIONS)
         for detector in self.detectors:
-            automaton.Add(_with_plus_for_space(detector.cue))
+            automaton.Add(with_plus_for_space(detector.cue))
         automaton.Compile()
         return automaton
 
@@ -53,69 +64,116 @@ class CueSet:
         return [self.detectors[index] for index in sorted(found)] if found else ()
 
 
+class Family:
+    """Detectors that a scanner runs or skips together."""
+
+    def __init__(self, *sets: CueSet) -> None:
+        self._sets = sets
+        self.detectors = [detector for cues in sets for detector in cues.detectors]
+        self._order = {detector: at for at, detector in enumerate(self.detectors)}
+        self._anchors = AnchorSet(self.detectors)
+        self._sets_by_anchors: dict[Anchors, list[CueSet]] = {}
+        for cues in sets:
+            for anchors in dict.fromkeys(each.anchors for each in cues.detectors):
+                sharing = CueSet(*(each for each in cues.detectors if each.anchors == anchors))
+                self._sets_by_anchors.setdefault(anchors, []).append(sharing)
+
+    def cued_in(self, data: bytes, by_anchors: bool) -> Cued:
+        anchored = self._anchors.search(data) if by_anchors else None
+        if anchored is None:
+            return {detector: None for cues in self._sets for detector in cues.cued_in(data)}
+        found: Cued = dict.fromkeys(anchored.cued)
+        for anchors, windows in anchored.windows.items():
+            excerpt = b"\n".join([data[start:end] for start, end in windows])
+            for cues in self._sets_by_anchors[anchors]:
+                for detector in cues.cued_in(excerpt):
+                    found[detector] = windows
+        if len(found) < 2:
+            return found
+        return {each: found[each] for each in sorted(found, key=self._order.__getitem__)}
+
+
 # RE2 builds an automaton's states as texts need them. One automaton for all cues would need a
 # state for each way in which they overlap, and building those takes far longer than five passes.
-CUE_SETS = (
-    CueSet(*SECRET_DETECTORS),
-    CueSet(*KEYWORD_DETECTORS, *COLUMN_DETECTORS, _VENDOR_PAIR),
-    CueSet(*SYNTAX_DETECTORS, _LOGIN_PAIR, _WHOLE_NUMBER, OPAQUE),
-    CueSet(*PERSONAL_DETECTORS),
-    CueSet(*NAMED_NUMBER_DETECTORS),
+FAMILIES = (
+    Family(
+        CueSet(*SECRET_DETECTORS),
+        CueSet(*KEYWORD_DETECTORS, *COLUMN_DETECTORS, _VENDOR_PAIR),
+        CueSet(*SYNTAX_DETECTORS, _LOGIN_PAIR, _WHOLE_NUMBER, OPAQUE),
+    ),
+    Family(CueSet(*PERSONAL_DETECTORS), CueSet(*NAMED_NUMBER_DETECTORS)),
 )
 # For a few bytes, a call costs more than the states do.
-ALL_CUES = CueSet(*(detector for cues in CUE_SETS for detector in cues.detectors))
+ALL_CUES = CueSet(*(detector for family in FAMILIES for detector in family.detectors))
 
 
 class Scan:
     """One text, without disguised letters, and what has been searched for in it so far."""
 
-    __slots__ = ("_cued", "_data", "_hits", "plain")
+    __slots__ = ("_by_anchors", "_cued", "_data", "_hits", "_regions", "plain", "text")
 
-    def __init__(self, text: str) -> None:
-        self._data = text.encode("ascii", _UNMASK)
+    def __init__(self, text: str, by_anchors: bool = False) -> None:
+        self.text = text
+        self._data = unmask(text).encode("ascii", "replace")
         self.plain = text if text.isascii() else self._data.decode()
-        self._cued: dict[CueSet, Sequence[Detector]] = {}
+        self._by_anchors = by_anchors or len(text) >= ANCHORED_FROM
+        self._cued: dict[Family, Cued] = {}
         self._hits: dict[Detector, list[Hit]] = {}
+        self._regions: list[Region] | None = None
 
-    def cued(self, cues: CueSet) -> Sequence[Detector]:
-        if (found := self._cued.get(cues)) is None:
-            found = self._cued[cues] = cues.cued_in(self._data)
+    def part(self, text: str) -> "Scan":
+        """The scan of a piece of this text, or of a reading of it."""
+        return Scan(text, self._by_anchors)
+
+    def cued(self, family: Family) -> Cued:
+        if (found := self._cued.get(family)) is None:
+            found = self._cued[family] = family.cued_in(self._data, self._by_anchors)
         return found
 
-    def hits(self, detector: Detector) -> list[Hit]:
+    def hits(self, detector: Detector, windows: Spans | None) -> list[Hit]:
         """Their positions are in `plain`."""
         if (found := self._hits.get(detector)) is None:
-            found = self._hits[detector] = list(detector.find(self.plain))
+            found = self._hits[detector] = list(detector.find(self.plain, windows))
         return found
+
+    def escaped_regions(self) -> "list[Region]":
+        """The lines around the escapes. The rest of the text has only one reading."""
+        if self._regions is None:
+            spans = _escaped_spans(self.text)
+            self._regions = [Region(start, self.part(self.text[start:end])) for start, end in spans]
+        return self._regions
+
+
+class Region:
+    """Some lines of a text that hold escapes."""
+
+    def __init__(self, offset: int, scan: Scan) -> None:
+        self.offset, self.scan = offset, scan
+
+    @cached_property
+    def decoded(self) -> list[tuple[Reading, Scan]]:
+        return [(each, self.scan.part(each.text)) for each in readings(self.scan.text)[1:]]
+
+
+def _escaped_spans(text: str) -> Iterator[tuple[int, int]]:
+    search = searcher(_ANY_ESCAPE, text)
+    escape = search(0)
+    while escape:
+        start = end = text.rfind("\n", 0, max(escape.start() - _AROUND, 0)) + 1
+        while escape and text.find("\n", end, max(escape.start() - _AROUND, 0)) < 0:
+            line_end = text.find("\n", escape.end() + _AROUND)
+            end = len(text) if line_end < 0 else line_end
+            escape = search(end)
+        yield start, end
 
 
 def scan_of(text: str) -> Scan:
-    return _short_scan(text) if len(text) <= _SHORT else _long_scan(text)
+    if len(text) <= _SHORT:
+        return _short_scan(text)
+    return _medium_scan(text) if len(text) < ANCHORED_FROM else _long_scan(text)
 
 
 # Several norms read one event in turn. The short texts, such as keys, recur in every event.
 _long_scan = lru_cache(maxsize=4)(Scan)
+_medium_scan = lru_cache(maxsize=4)(Scan)
 _short_scan = lru_cache(maxsize=2048)(Scan)
-
-
-def _unmasked_stretch(error: Any) -> tuple[bytes, int]:
-    end = min(max(error.end, error.start + 64), len(error.object))
-    if not error.object[end - 32 : end].isascii():  # more is likely to follow, as in binary data
-        end = min(end + 1024, len(error.object))
-    return unmask(error.object[error.start : end]).encode(errors="replace"), end
-
-
-# The ASCII encoder finds the few odd characters of a text ten times as fast as a regex does.
-_UNMASK = "normstream.unmask"
-codecs.register_error(_UNMASK, _unmasked_stretch)
-
-
-def _with_plus_for_space(cue: str) -> str:
-    def widened(part: re.Match[str]) -> str:
-        text = part[0]
-        if text in (" ", r"\s"):
-            return f"[+{text}]"
-        is_class_with_space = text[0] == "[" and text[1] != "^" and (" " in text or r"\s" in text)
-        return f"[+{text[1:]}" if is_class_with_space else text
-
-    return re.sub(r"\\.|\[(?:\\.|[^\]])+\]| ", widened, cue)

@@ -43,17 +43,26 @@ _SQUASHED = [
 ]
 _SECRET_KINDS = ("password", "credential", "ssn", "card")
 
+_ANY_NAME = "|".join(
+    name.replace("_", "[ _.-]*") for name in (*" ".join(_ENDINGS.values()).split(), *_LAST_WORDS)
+)
+_ANY_TRAILER = "|".join(_TRAILERS)
 # Matches the end of every such name, and some others. RE2 and Python read it alike.
-NAME_CUE = r"(?:{})s?(?:[ _.-]*(?:{}|[0-9]{{1,2}}))?_*".format(
-    "|".join(
-        name.replace("_", "[ _.-]*")
-        for name in (*" ".join(_ENDINGS.values()).split(), *_LAST_WORDS)
-    ),
-    "|".join(_TRAILERS),
+NAME_CUE = rf"(?:{_ANY_NAME})s?(?:[ _.-]*(?:{_ANY_TRAILER}|[0-9]{{1,2}}))?_*"
+# Where such a name ends, in any cue: before what is no letter, or as in `passwordInputValue:`.
+NAME_ANCHORS = (
+    rf"(?i)(?:{_ANY_NAME})s?[^a-z]",
+    rf"(?i)[a-z](?:{_ANY_TRAILER})[^a-z]",
+    r"(?i)\wvalue[\\\"'`]* ?[:=]",
+    r"(?i)kty[\\\"'`]",  # a JSON Web Key
 )
 # After a vendor's name, these mean its key. So does the name alone.
 _VENDOR_ENDINGS = ("key", "api", "pat")
 VENDOR_CUE = r"(?:{}|{})".format("|".join(_VENDOR_ENDINGS), "|".join(sorted(VENDORS)))
+VENDOR_ANCHORS = (
+    rf"(?i)(?:{'|'.join(_VENDOR_ENDINGS)})(?:[\\\"'`\]:=>?\t]| [ :=>?\t\\isa])",
+    rf"(?i)(?:{'|'.join(sorted(VENDORS))})[^a-z./_-]",
+)
 # These also name things that are no secrets: a lexer's token, an `auth` setting.
 _VAGUE = re.compile(r"(?i)(?:token|auth|authorization|cookie|credential|jwt)s?[\W\d_]*$")
 

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from normstream.text.search import searcher
+from normstream.text.search import Spans, searcher
 from normstream.text.sensitive.field_names import (
+    NAME_ANCHORS,
     NAME_CUE,
+    VENDOR_ANCHORS,
     VENDOR_CUE,
     is_vague,
     is_vendors_key,
@@ -42,6 +44,8 @@ _LABEL = (
     rf"|--[\w.-]{{0,32}}({NAME_CUE})[ \x00]"
 )
 _SEPARATOR = re.compile(rf"(?i)({'|'.join(_SEPARATORS)})(?:\*\*)?\s{{0,16}}")
+# RE2 finds the place quickly, but is slow to say where in it the name ends.
+_LABEL_PLACE = _LABEL.replace(f"({NAME_CUE})", NAME_CUE)
 _LABEL_PARTS = re.compile(_LABEL, re.ASCII)
 _NAME = re.compile(r"[\w .-]*")
 _VALUE = re.compile(
@@ -115,10 +119,9 @@ def _name_before(text: str, end: int) -> str:
     return name[len(name) - end_of(_NAME, name[::-1], 0) :]
 
 
-def _find_labelled(text: str) -> Iterator[Hit]:
+def _find_labelled(text: str, windows: Spans | None) -> Iterator[Hit]:
     """Values after a sensitive name: `password=hunter2`, `"apiKey": "..."`, `--token ...`."""
-    # RE2 finds the place quickly, but is slow to say where in it the name ends.
-    search, position = searcher(_LABEL.replace(f"({NAME_CUE})", NAME_CUE), text), 0
+    search, position = searcher(_LABEL_PLACE, text, windows), 0
     while place := search(position):
         start, position = place.span()
         if label := _LABEL_PARTS.match(text, start):
@@ -232,9 +235,9 @@ _BY_VENDOR = (
 _KEY = re.compile(r"(?a)[\w+/=.-]{16,512}")
 
 
-def _find_by_vendor(text: str) -> Iterator[Hit]:
+def _find_by_vendor(text: str, windows: Spans | None) -> Iterator[Hit]:
     """A long random value after a vendor's name: `ALGOLIA_KEY=...`."""
-    search, position = searcher(_BY_VENDOR, text), 0
+    search, position = searcher(_BY_VENDOR, text, windows), 0
     while place := search(position):
         start = place.start(2)
         position = end_of(_KEY, text, start)
@@ -244,6 +247,6 @@ def _find_by_vendor(text: str) -> Iterator[Hit]:
 
 
 KEYWORD_DETECTORS = (
-    Detector(NAMED_KINDS, _LABEL, _find_labelled),
-    Detector(("api_key",), _BY_VENDOR, _find_by_vendor),
+    Detector(NAMED_KINDS, _LABEL, _find_labelled, NAME_ANCHORS),
+    Detector(("api_key",), _BY_VENDOR, _find_by_vendor, VENDOR_ANCHORS),
 )

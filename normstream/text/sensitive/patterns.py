@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from normstream.text.pairs import LOGIN_OPTIONS
-from normstream.text.search import searcher
+from normstream.text.search import Spans, searcher
 from normstream.text.sensitive.placeholders import (
     is_filler,
     is_placeholder,
@@ -21,6 +21,7 @@ from normstream.text.sensitive.placeholders import (
 )
 from normstream.text.sensitive.vendors import (
     INNER_TOKEN_CUE,
+    TOKEN_ANCHORS,
     TOKEN_CUE,
     TOKEN_FORMATS,
     TOKEN_STARTS,
@@ -34,16 +35,23 @@ class Hit(NamedTuple):
     sure: bool = True  # every hit is redacted, but only a sure one blocks an event
 
 
+Anchors = tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Detector:
     kinds: tuple[str, ...]
     cue: str
-    find: Callable[[str], Iterator[Hit]]
+    # It is given the text and, if they are known, the windows around its anchors.
+    find: Callable[[str, Spans | None], Iterator[Hit]]
+    anchors: Anchors = ()  # see anchors.py
 
 
 # An escaped line break, as in a log line or cut JSON, ends a word too. So does a colour code.
 START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\[;][0-9]m)|(?<=[\[;][0-9]{2}m))"
 WORD_START = r"(?:^|[^A-Za-z0-9]|\\[nrt]|\[[0-9;]{1,8}m)"  # the same, for RE2
+# Cues match despite escaped quotes, line breaks and a plus for a space, but not these escapes.
+OPAQUE_ESCAPE = r"\\[/uUx]|%[0-9a-fA-F]{2}|&[A-Za-z][A-Za-z0-9]+;|&#[0-9xX]|\x00"
 _REST_OF_WORD = re.compile(r"(?a)[\w-]{0,512}")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*")
 
@@ -64,7 +72,7 @@ def _detector(
     """Group 1, if any, is the hit. `validate` returns whether it is sure, or None for no hit."""
     regex = re.compile(pattern)
 
-    def find(text: str) -> Iterator[Hit]:
+    def find(text: str, _: Spans | None) -> Iterator[Hit]:
         for match in regex.finditer(text):
             if (sure := validate(match[regex.groups])) is not None:
                 yield Hit(kind, *match.span(regex.groups), sure)
@@ -75,15 +83,15 @@ def _detector(
 def _token_detector(cue: str, formats: str, validate: Callable[[str], bool | None]) -> Detector:
     whole_word = f"{WORD_START}({formats})(?:$|[^A-Za-z0-9])"
 
-    def find(text: str) -> Iterator[Hit]:
-        search, position = searcher(whole_word, text), 0
+    def find(text: str, windows: Spans | None) -> Iterator[Hit]:
+        search, position = searcher(whole_word, text, windows), 0
         while match := search(position):
             start, position = match.span(1)
             sure = validate(text[start:position])
             if sure is not None and not _is_inside_base64(text, start, position):
                 yield Hit("api_key", start, end_of(_REST_OF_WORD, text, position), sure)
 
-    return Detector(("api_key",), cue, find)
+    return Detector(("api_key",), cue, find, TOKEN_ANCHORS)
 
 
 def _is_inside_base64(text: str, start: int, end: int) -> bool:

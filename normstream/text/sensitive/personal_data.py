@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Iterator
 
 from normstream.text.accounts import IBAN_COUNTRIES, iban_end
-from normstream.text.search import Prefiltered, searcher
+from normstream.text.search import Prefiltered, Spans, searcher
 from normstream.text.sensitive.patterns import START, WORD_START, Detector, Hit, end_of, word_cue
 
 # Not a part of a longer number, such as a fraction or a UUID.
 _NUMBER_START = START + r"(?<![0-9]\.)(?<![0-9][0-9a-f]-)(?<![a-f][0-9]-)"
 _NUMBER_END = r"(?![A-Za-z0-9])(?![.-][0-9])"
 _RUN = re.compile(r"(?s)[A-Za-z0-9]+|.")
+# Each of these numbers has at least seven digits.
+_NUMBER_ANCHORS = (r"[0-9](?:[ ().-]{0,3}[0-9]){6}(?:[^0-9]|$)",)
 _ALONE = r"(?<![0-9] ){}(?! [0-9])"  # not a row of a table
 
 
@@ -24,8 +26,8 @@ def _number_detector(
     regex = re.compile(f"{_NUMBER_START}(?:{pattern}){_NUMBER_END}")
     whole = f"{after}({cue})" if after else cue
 
-    def find(text: str) -> Iterator[Hit]:
-        search, position = searcher(whole, text), 0
+    def find(text: str, windows: Spans | None) -> Iterator[Hit]:
+        search, position = searcher(whole, text, windows), 0
         while place := search(position):
             start = place.start(1 if after else 0)
             match = regex.match(text, start)
@@ -33,7 +35,8 @@ def _number_detector(
                 yield Hit(kind, start, start + length)
             position = start + length if length else end_of(_RUN, text, start)
 
-    return Detector((kind,), whole.replace(r"\b", ""), find)  # in JSON, a word may follow `\n`
+    # In JSON, a word may follow `\n`.
+    return Detector((kind,), whole.replace(r"\b", ""), find, _NUMBER_ANCHORS)
 
 
 _ISSUERS = re.compile(
@@ -72,11 +75,15 @@ _IBAN_CUE = (
     rf"[0-9]{{2}}(?:{_IBAN_GAP}[A-Za-z]){{0,4}}{_IBAN_GAP}[0-9](?:{_IBAN_GAP}[0-9]|\w){{2}}"
     rf"(?:{_IBAN_GAP}[0-9]){{3}}(?:{_IBAN_GAP}\w){{5}}"
 )
+_IBAN_ANCHORS = (
+    r"[A-Z]{2}[0-9]{2} ?[A-Z0-9]{4}",
+    r"(?i)[a-z]{2} ?[0-9]{2}(?:[ .-]{0,2}[a-z]){0,4}[ .-]{0,2}[0-9][\w .-]{10}",
+)
 _COUNTRY_ALONE = f"{WORD_START}({_IBAN_CUE})"
 
 
-def _find_ibans(text: str) -> Iterator[Hit]:
-    search, position = searcher(_COUNTRY_ALONE, text), 0
+def _find_ibans(text: str, windows: Spans | None) -> Iterator[Hit]:
+    search, position = searcher(_COUNTRY_ALONE, text, windows), 0
     while place := search(position):
         start = place.start(1)
         if end := iban_end(text, start):
@@ -98,7 +105,7 @@ def _named_phone(text: str) -> int:
     return _phone(text, 7)
 
 
-def _find_emails(text: str) -> Iterator[Hit]:
+def _find_emails(text: str, _: Spans | None) -> Iterator[Hit]:
     return (Hit("email", *match.span()) for match in _EMAIL.finditer(text))
 
 
@@ -151,7 +158,7 @@ PERSONAL_DETECTORS = (
         "ssn", f"{_SSN}|{_SPACED_SSN}", f"(?!000)(?:{_SSN}|{_ALONE.format(_SPACED_SSN)})"
     ),
     _number_detector("card", _CARD, _CARD, _card),
-    Detector(("iban",), word_cue(_IBAN_CUE), _find_ibans),
+    Detector(("iban",), word_cue(_IBAN_CUE), _find_ibans, _IBAN_ANCHORS),
     _number_detector(
         "phone",
         "|".join((*_PHONES, _SPACED_PHONE)),

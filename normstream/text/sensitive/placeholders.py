@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 
 from normstream.text.words import name_words, word_set
 
@@ -95,7 +96,12 @@ def is_secret(value: str, *, chosen: bool) -> bool:
     """
     if scheme := _SCHEME.match(value):
         value = value[scheme.end() :]
-    value = value[:_SAMPLE].strip("*?")  # Markdown's bold, or the start of a query
+    # Without Markdown's bold, or the start of a query.
+    return _is_secret(value[:_SAMPLE].strip("*?"), chosen)
+
+
+@lru_cache(maxsize=256)  # a value recurs in each reading of a text, and in each line of a log
+def _is_secret(value: str, chosen: bool) -> bool:
     if len(value) < 4 or is_placeholder(value):
         return False
     if is_random(value, 20) and re.fullmatch(r"[\w+/=-]{20,}", value) and not _is_path(value):

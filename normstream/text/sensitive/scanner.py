@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from normstream.schemas.json_values import encode
 from normstream.text.accounts import canonical_account
 from normstream.text.decoding import MAX_LAYERS, parse_container, readings
 from normstream.text.pairs import Place, pairs_in
-from normstream.text.search import LONG, searcher, surroundings
-from normstream.text.sensitive.cues import ALL_CUES, CUE_SETS, OPAQUE, Scan, scan_of
+from normstream.text.search import LONG, surroundings
+from normstream.text.sensitive.cues import ALL_CUES, FAMILIES, OPAQUE, Scan, scan_of
 from normstream.text.sensitive.keywords import classify_named
 from normstream.text.sensitive.patterns import Detector, Hit
 from normstream.text.sensitive.personal_data import is_card
@@ -39,16 +39,14 @@ SETS = {
 REDACTED = ("secrets", "ssn", "card", "iban", "phone")
 
 Token = Callable[[str, str], str | None]
-_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
+_REPLACED = re.compile(rb"\?")  # what ASCII has for any other character
 # The kinds that may be known by their name alone, and so be missed where they stand without it.
 _KNOWN_BY_NAME = frozenset({"api_key", "credential", "password", "ssn", "card"})
 # The fields of a log's records that hold free text. The others identify a record and its kind.
 _FREE_FIELDS = frozenset({"args", "content", "error", "context", "masked", "note", "reason"})
-_ANY_ESCAPE = rf"{OPAQUE.cue}|\\|\S\+\S"
 _TINY = 300  # bytes of JSON
 _FEW = 8  # items of a container
 _LONGEST_CUE = 400
-_AROUND = 120  # characters beside an escape that are decoded with it, rounded up to whole lines
 
 
 def name_of_kind(kind: str, text: str) -> str:
@@ -138,13 +136,8 @@ class Scanner:
 
     def __init__(self, kinds: frozenset[str], sure: bool) -> None:
         self._kinds, self._sure = kinds, sure
-        self._detectors = {
-            detector
-            for cues in CUE_SETS
-            for detector in cues.detectors
-            if not kinds.isdisjoint(detector.kinds)
-        }
-        self._cue_sets = [cues for cues in CUE_SETS if self._detectors.intersection(cues.detectors)]
+        self._detectors = {each for each in ALL_CUES.detectors if not kinds.isdisjoint(each.kinds)}
+        self._families = [each for each in FAMILIES if self._detectors.intersection(each.detectors)]
 
     def redact(self, value: Any, token: Token, depth: int = 0, named: Named | None = None) -> Any:
         """`depth` counts the layers of JSON-in-a-string around the value."""
@@ -166,18 +159,19 @@ class Scanner:
 
     def _cued(self, scan: Scan) -> list[Detector]:
         wanted = self._detectors
-        return [each for cues in self._cue_sets for each in scan.cued(cues) if each in wanted]
+        return [each for family in self._families for each in scan.cued(family) if each in wanted]
 
     def _may_hold(self, text: str) -> bool:
         """Whether any reading of the text has a cue."""
-        cued = self._cued(scan_of(text))
+        scan = scan_of(text)
+        cued = self._cued(scan)
         if cued != [OPAQUE]:
             return bool(cued)
         return any(
             detector is not OPAQUE
             for start, end in surroundings(OPAQUE.cue, text, _LONGEST_CUE)
             for reading in readings(text[start:end])[1:]
-            for detector in self._cued(Scan(reading.text))
+            for detector in self._cued(scan.part(reading.text))
         )
 
     def _prefilter(self, value: Any) -> bool:
@@ -238,18 +232,15 @@ class Scanner:
     def _matches(self, text: str) -> list[Match]:
         scan = scan_of(text)
         found = [
-            Match(start, end, kind, text[start:end])
-            for kind, start, end, _ in self._hits_in(text, scan)
+            Match(start, end, kind, text[start:end]) for kind, start, end, _ in self._hits_in(scan)
         ]
         # A part of the text can have only the cues that the whole has.
-        cued = [cues for cues in self._cue_sets if scan.cued(cues)]
-        for offset, stretch in _escaped_regions(text):
-            part = scan if len(stretch) == len(text) else Scan(stretch)
-            for reading in readings(stretch)[1:] if any(map(part.cued, cued)) else ():
-                for hit in self._hits_in(reading.text, Scan(reading.text)):
-                    start, end = reading.span(hit.start, hit.end)
-                    secret = reading.text[hit.start : hit.end]
-                    found.append(Match(offset + start, offset + end, hit.kind, secret))
+        cued = list(filter(scan.cued, self._families))
+        for region in scan.escaped_regions():
+            for reading, decoded in region.decoded if any(map(region.scan.cued, cued)) else ():
+                for hit in self._hits_in(decoded):
+                    start, end = (region.offset + at for at in reading.span(hit.start, hit.end))
+                    found.append(Match(start, end, hit.kind, reading.text[hit.start : hit.end]))
         return found
 
     def _finds(self, text: str) -> list[Match]:
@@ -264,14 +255,16 @@ class Scanner:
                 merged[-1] = last._replace(end=find.end, text=last.text + text[last.end : find.end])
         return merged
 
-    def _hits_in(self, text: str, scan: Scan) -> list[Hit]:
+    def _hits_in(self, scan: Scan) -> list[Hit]:
         hits = [
             hit
-            for detector in self._cued(scan)
-            for hit in scan.hits(detector)
+            for family in self._families
+            for detector, windows in scan.cued(family).items()
+            if detector in self._detectors
+            for hit in scan.hits(detector, windows)
             if self._wants(hit.kind, hit.sure)
         ]
-        return to_source_positions(text, hits) if hits and scan.plain != text else hits
+        return to_source_positions(scan.text, hits) if hits and not scan.text.isascii() else hits
 
 
 @cache
@@ -291,25 +284,12 @@ def _has_long_text(value: Any) -> bool:
     return any(map(_has_long_text, value.values() if isinstance(value, dict) else value))
 
 
-def _escaped_regions(text: str) -> Iterator[tuple[int, str]]:
-    """The lines around the escapes, with their offsets. The rest has only one reading."""
-    search = searcher(_ANY_ESCAPE, text)
-    escape = search(0)
-    while escape:
-        start = end = text.rfind("\n", 0, max(escape.start() - _AROUND, 0)) + 1
-        while escape and text.find("\n", end, max(escape.start() - _AROUND, 0)) < 0:
-            line_end = text.find("\n", escape.end() + _AROUND)
-            end = len(text) if line_end < 0 else line_end
-            escape = search(end)
-        yield start, text[start:end]
-
-
 def to_source_positions(text: str, hits: list[Hit]) -> list[Hit]:
     """Turns positions in the unmasked text into positions in the text."""
     # Where each character that changes its length is, and where it ends once unmasked.
     places, ends = [-1], [0]
-    for odd in _BEYOND_ASCII.finditer(text):
-        if (width := len(plain_character(odd[0]))) != 1:
+    for odd in _REPLACED.finditer(text.encode("ascii", "replace")):
+        if (width := len(plain_character(text[odd.start()]))) != 1:
             ends.append(ends[-1] + odd.start() - places[-1] - 1 + width)
             places.append(odd.start())
     places.append(len(text))

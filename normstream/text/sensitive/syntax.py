@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from normstream.text.search import searcher
-from normstream.text.sensitive.field_names import NAME_CUE
+from normstream.text.search import Spans, searcher
+from normstream.text.sensitive.field_names import NAME_ANCHORS, NAME_CUE
 from normstream.text.sensitive.keywords import NAMED_KINDS, QUOTE, SPACE, classify_named
 from normstream.text.sensitive.patterns import Detector, Hit
 from normstream.text.sensitive.placeholders import is_placeholder, is_random, is_secret
@@ -59,7 +59,7 @@ _NAMED = {
 def _detector(kind: str | None, cue: str, form: str) -> Detector:
     """With no kind, the name in the form says which it is."""
 
-    def find(text: str) -> Iterator[Hit]:
+    def find(text: str, _: Spans | None) -> Iterator[Hit]:
         search, position = searcher(form, text), 0
         while match := search(position):
             start, position = match.span(1 if kind else 2)
@@ -73,7 +73,8 @@ def _detector(kind: str | None, cue: str, form: str) -> Detector:
             elif is_random(value) and not _UUID.fullmatch(value):
                 yield Hit(kind, start, position)
 
-    return Detector((kind,) if kind else NAMED_KINDS, cue, find)
+    anchors = NAME_ANCHORS if NAME_CUE in cue else ()
+    return Detector((kind,) if kind else NAMED_KINDS, cue, find, anchors)
 
 
 _UUID = re.compile(r"\w{8}(?:-\w{4}){3}-\w{12}")  # more often a record's key than an API's

@@ -152,16 +152,25 @@ def _cue(*, from_start: bool) -> str:
 TOKEN_CUE, INNER_TOKEN_CUE = _cue(from_start=True), _cue(from_start=False)
 
 # Anything that begins like a well-known key is redacted, whatever its length.
-TOKEN_STARTS = "|".join(
-    (
-        r"sk-[\w-]{16}",
-        r"(?:[sr]k_(?:live|test)|whsec|gh[pousr]|github_pat|npm|nst|hf|gsk|dop_v1|shp(?:at|ss))_\w{16}",
-        r"(?:glpat|xox[abeprs]|xapp|xai|pplx|GOCSPX)-[\w-]{10}",
-        r"(?:AKIA|ASIA)[A-Z0-9]{16}",
-        r"(?:AIza|ya29\.|pypi-AgE|hvs\.|SG\.[\w-]{22}\.)[\w-]{20}",
-        r"hooks\.slack\.com/services/T[A-Z0-9]{8,12}/B[A-Z0-9]{8,12}/\w{16}",
-    )
+_STARTS = (
+    r"sk-[\w-]{16}",
+    r"(?:[sr]k_(?:live|test)|whsec|gh[pousr]|github_pat|npm|nst|hf|gsk|dop_v1|shp(?:at|ss))_\w{16}",
+    r"(?:glpat|xox[abeprs]|xapp|xai|pplx|GOCSPX)-[\w-]{10}",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}",
+    r"(?:AIza|ya29\.|pypi-AgE|hvs\.|SG\.[\w-]{22}\.)[\w-]{20}",
+    r"hooks\.slack\.com/services/T[A-Z0-9]{8,12}/B[A-Z0-9]{8,12}/\w{16}",
 )
+TOKEN_STARTS = "|".join(_STARTS)
+
+
+def _anchor(formats: str) -> str:
+    """The formats with a few characters for each long run, which compiles far faster."""
+    formats = _LEADING_REPEAT.sub("", f"|{formats}")[1:]
+    formats = re.sub(r"\{\d{2,}(?:,\d*)?\}(?=\||$|=\{0,\d\}(?:\||$))", "{10}", formats)
+    return _spelled_out(re.sub(r"\{(?!10\})\d{2,}(?:,\d*)?\}", "{4,}", formats))
+
+
+TOKEN_ANCHORS = tuple(map(_anchor, (*_FORMATS.values(), *_STARTS)))
 
 # `ALGOLIA_KEY=...` names a secret, though `CACHE_KEY=...` does not.
 VENDORS = word_set(
