@@ -8,7 +8,7 @@ from normstream.engine.masking import published_unevaluated
 from normstream.engine.pending.queue import PendingQueue
 from normstream.engine.state import quotas, tenants
 from normstream.engine.state.partition_state import NOBODY, SEP, State
-from normstream.engine.state.structs import IdempotencyRecord
+from normstream.engine.state.structs import NEVER, IdempotencyRecord
 from normstream.schemas.decision import Decision
 from normstream.schemas.event import Event, call_digest, content_digest
 
@@ -52,7 +52,7 @@ def submit(state: State, queue: PendingQueue, entry: LogEntry, event: Event) -> 
     if earlier is not None:
         id_record = earlier.blank(digest, NOBODY if pending else entry.caller)
     else:
-        id_record = IdempotencyRecord(0.0, digest, entry.caller)
+        id_record = IdempotencyRecord(NEVER, digest, entry.caller)
         if state.count() >= state.quotas_from:
             id_record.holders = quotas.holders_of(conversation, tenant, event.agent)
             # The result of an allowed call is always admitted.

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec import Struct
+
 from normstream.engine import aggregation, commit
 from normstream.engine.compiled_policy import BoundTally, CompiledPolicy
 from normstream.engine.findings import APPROVE, BLOCK, HALT, Findings
@@ -23,7 +25,7 @@ from normstream.schemas.event import Event, is_generated
 from normstream.schemas.replies import Receipt
 from normstream.schemas.wire import read_event
 
-_NO_STATES: dict[str, Any] = {}
+_NOT_YET: Any = None
 _TOO_MANY_HELD = Finding(
     rule="overloaded",
     action="block",
@@ -31,104 +33,59 @@ _TOO_MANY_HELD = Finding(
 )
 
 
-class Evaluation:
+class Evaluation(Struct):
     """One attempt to decide an event. A pending event gets a new attempt after each answer."""
 
-    __slots__ = (
-        "conversation",
-        "entry",
-        "event",
-        "found",
-        "id_record",
-        "is_halted",
-        "key",
-        "masking",
-        "passed_norms",
-        "pending",
-        "policy",
-        "queue",
-        "state",
-        "states",
-        "step",
-    )
-
-    def __init__(
-        self,
-        state: State,
-        queue: PendingQueue,
-        policy: CompiledPolicy,
-        entry: LogEntry,
-        event: Event,
-        conversation: str,
-        key: str,
-        id_record: IdempotencyRecord,
-        pending: PendingEvent | None,
-    ) -> None:
-        self.state, self.queue, self.policy = state, queue, policy
-        self.entry, self.event, self.id_record = entry, event, id_record
-        self.conversation, self.key, self.pending = conversation, key, pending
-        self.step = step = commit.step_of(state, policy, event, conversation)
-        observing = policy.observing or entry.purpose == "observe"
-        self.masking: Masking | None = None
-        if policy.masks or id_record.mask is not None:
-            step = self._mask(observing)
-        self.found = Findings(observing, step)
-        self.states, self.is_halted = _NO_STATES, False
-        # For a call that is decided again: the digests of the norms that allowed it, by slot.
-        self.passed_norms: dict[str, str] | None = None
-        if pending is not None:
-            step.answers = pending.answers
-            if pending.allowed_under and (old := state.earlier_policies.get(pending.allowed_under)):
-                self.passed_norms = old.norms
-        if policy.norms:
-            kept = state.conversations.get(conversation) or Conversation(0.0, {})
-            state.conversations.put(conversation, kept, state.now)
-            self.states = kept.norms
-            if policy.quotes:
-                remember_secrets(step, self.states)
-
-    def _mask(self, observing: bool) -> Step:
-        """From here on, the masked event stands in for the one on the log."""
-        id_record, norms = self.id_record, self.policy.masks.get(self.event.kind, [])
-        masking = Masking(norms, self.entry, self.step, id_record.mask, observing=observing)
-        self.masking, id_record.mask = masking, masking.mask
-        self.entry, self.event, self.step = masking.entry, masking.event, masking.step
-        if id_record.args is not None:
-            id_record.args = self.step.event.args or {}
-        if self.pending is not None and masking.mask is not None:
-            self.pending.data = self.entry.data.decode()
-            self.state.ids.put(self.key, id_record, self.state.now)
-        return self.step
+    state: State
+    queue: PendingQueue
+    policy: CompiledPolicy
+    entry: LogEntry
+    event: Event
+    conversation: str  # its key
+    key: str
+    id_record: IdempotencyRecord
+    pending: PendingEvent | None
+    # `decide` sets the rest.
+    step: Step = _NOT_YET
+    found: Findings = _NOT_YET
+    masking: Masking | None = None
+    states: dict[str, Any] = _NOT_YET  # the norms', by slot, if the policy has norms
+    is_halted: bool = False
+    # For a call that is decided again: the digests of the norms that allowed it, by slot.
+    passed_norms: dict[str, str] | None = None
 
     def decide(self, refusal: Finding | None = None) -> None:
         """With a refusal, such as a person's denial, the event is blocked whatever is found."""
-        state, policy, event, found = self.state, self.policy, self.event, self.found
-        kind = self.step.kind
+        state, policy = self.state, self.policy
+        step = self.step = commit.step_of(state, policy, self.event, self.conversation)
+        observing = policy.observing or self.entry.purpose == "observe"
+        if policy.masks or self.id_record.mask is not None:
+            step = self._mask(observing)
+        found = self.found = Findings(observing, step)
+        if self.pending is not None:
+            step.answers = self.pending.answers
+        if policy.norms:
+            kept = state.conversations.get(self.conversation) or Conversation(0.0, {})
+            state.conversations.put(self.conversation, kept, state.now)
+            self.states = kept.norms
+            if policy.quotes:
+                remember_secrets(step, kept.norms)
 
         # 1. Look for a halt.
         if state.halts.values and refusal is None:
-            names = event.conversation, event.agent, event.tenant
+            names = self.event.conversation, self.event.agent, self.event.tenant
             refusal = find_halt(state, self.conversation, *names)
             self.is_halted = refusal is not None
         if refusal is not None:
             found.refuse(refusal, observed=self.entry.purpose == "observe")
 
         # 2. Check the rules, the norms and the conversation's own limits. This changes nothing.
-        found.match_rules(policy, self.step)
+        found.match_rules(policy, step)
         if self.masking is not None:
             self.masking.add_to(found)
         if policy.norms:
-            norms = policy.checks[kind]
-            if passed := self.passed_norms:
-                norms = [
-                    n for n in norms if n.lists or passed.get(n.slot) != policy.norm_digests[n.slot]
-                ]
-            found.check_norms(norms, self.step, self.states)
-            if state.version == 1:  # its findings named no agents
-                found.findings = [f.model_copy(update={"agents": None}) for f in found.findings]
-            if policy.tallies:
-                self._check_tallies(policy.tallies.values())
-        is_definition = kind == "tool_result" and (self.step.tool or "").endswith(PINNED)
+            self._check_norms()
+        is_definition = step.kind == "tool_result" and (step.tool or "").endswith(PINNED)
         if is_definition and PIN_SLOT not in policy.tallies and state.version > 1:
             self._check_tallies([policy.default_pin])
 
@@ -146,11 +103,11 @@ class Evaluation:
             verdict = self._update_norms(verdict)
             if found.demands:
                 self._charge(verdict == "allow")
-        if policy.lookups and kind == "tool_result":
-            commit.remember_result(state, policy, self.conversation, self.step, verdict == "allow")
+        if policy.lookups and step.kind == "tool_result":
+            commit.remember_result(state, policy, self.conversation, step, verdict == "allow")
         if found.rank == HALT:
             cause = next(f for f in found.findings if f.action == "halt" and not f.observed)
-            halt_conversation(state, self.entry.replay, event, cause)
+            halt_conversation(state, self.entry.replay, self.event, cause)
         if self.pending is not None and verdict != "allow":
             self.queue.release_reservation(self.pending)
 
@@ -163,6 +120,34 @@ class Evaluation:
             state.outputs.append(observed)
         if self.pending is not None:
             self._reply_to_voter(self.pending, verdict)
+
+    def _mask(self, observing: bool) -> Step:
+        """From here on, the masked event stands in for the one on the log."""
+        id_record, norms = self.id_record, self.policy.masks.get(self.event.kind, [])
+        masking = Masking(norms, self.entry, self.step, id_record.mask, observing=observing)
+        self.masking, id_record.mask = masking, masking.mask
+        self.entry, self.event, self.step = masking.entry, masking.event, masking.step
+        if id_record.args is not None:
+            id_record.args = self.step.event.args or {}
+        if self.pending is not None and masking.mask is not None:
+            self.pending.data = self.entry.data.decode()
+            self.state.ids.put(self.key, id_record, self.state.now)
+        return self.step
+
+    def _check_norms(self) -> None:
+        state, policy, step, found = self.state, self.policy, self.step, self.found
+        norms = policy.checks[step.kind]
+        allowed_under = self.pending and self.pending.allowed_under
+        if allowed_under and (earlier := state.earlier_policies.get(allowed_under)):
+            passed = self.passed_norms = earlier.norms
+            norms = [
+                n for n in norms if n.lists or passed.get(n.slot) != policy.norm_digests[n.slot]
+            ]
+        found.check_norms(norms, step, self.states)
+        if state.version == 1:  # its findings named no agents
+            found.findings = [f.model_copy(update={"agents": None}) for f in found.findings]
+        if policy.tallies:
+            self._check_tallies(policy.tallies.values())
 
     def _check_tallies(self, tallies: Iterable[BoundTally]) -> None:
         buckets, version = None, self.state.version
@@ -269,16 +254,13 @@ class Evaluation:
     def _record(self, verdict: Verdict, *, final: bool, reply: bool = True) -> None:
         state, found, id_record = self.state, self.found, self.id_record
         entry, event, pending = self.entry, self.event, self.pending
-        policy, findings, rule = self.policy.hash, found.findings, found.rule
-        id = event.id
-        decision = trusted_decision(
-            id, event.conversation, verdict, policy, findings, rule, event.tenant
-        )
-        id_record.verdict, id_record.policy, id_record.rule = verdict, policy, rule
+        findings = found.findings
+        id_record.verdict, id_record.policy, id_record.rule = verdict, self.policy.hash, found.rule
+        decision = trusted_decision(event, verdict, id_record.policy, findings, found.rule)
         if findings or found.would_rank or found.observing or pending is not None:
             decision = self._add_details(decision, verdict)
         # A generated id is never submitted again, unless its caller was given it with a hold.
-        may_return = is_generated(id) is None or (
+        may_return = is_generated(event.id) is None or (
             pending is not None and decision.approval is not None
         )
         # Retries under a halt are kept only briefly too, so that they can't fill the state.
@@ -328,21 +310,23 @@ class Evaluation:
     def _add_details(self, decision: Decision, verdict: Verdict) -> Decision:
         found, pending = self.found, self.pending
         more: dict[str, Any] = {}
-        if found.would_rank or found.rank or found.observing:
+        if found.would_rank != found.rank or found.observing:
             more["would_be"] = found.would_be(verdict if found.rank != APPROVE else "pending")
         if pending is not None and (pending.approval or pending.votes):
             asked = pending.approval["id"] if pending.approval else pending.votes[-1]["approval"]
             more.update(approval=asked, signoffs=self._requests().signoffs(found))
         elif pending is not None and (granted := self._requests().signoffs(found)):
             more["signoffs"] = granted
-        self.id_record.details = (
-            {"findings": found.findings, **more} if found.findings or more else None
-        )
+        findings = found.findings
+        if len(findings) == 1 and not more:
+            self.id_record.details = self.policy.details_of(findings[0])
+        else:
+            self.id_record.details = {"findings": findings, **more} if findings or more else None
         if pending is not None and pending.allowed_under is not None:
             more["repeat"] = True
         if self.id_record.mask is not None and verdict != "block":
             more["masked"] = self.id_record.mask.fields
-        return decision.model_copy(update=more) if any(more.values()) else decision
+        return decision.model_copy(update=more) if more and any(more.values()) else decision
 
     def _reply_to_waiters(
         self, pending: PendingEvent, decision: Decision, final: bool, durable: bool

@@ -7,7 +7,7 @@ from normstream.engine.masking import for_caller
 from normstream.engine.pending.queue import new_pending_event
 from normstream.engine.state import quotas, tenants
 from normstream.engine.state.partition_state import NOBODY, SEP, State, conversation_of
-from normstream.engine.state.structs import IdempotencyRecord, PendingEvent
+from normstream.engine.state.structs import NEVER, IdempotencyRecord, PendingEvent
 from normstream.evaluators.reasons import stored_findings
 from normstream.schemas.decision import POLICY_CHANGED, Decision, Finding
 from normstream.schemas.event import (
@@ -183,7 +183,7 @@ def cancel(state: State, entry: LogEntry, request: Cancel) -> None:
     id_record = state.ids.get(key)
     if id_record is None:  # the event may yet arrive
         id_record = IdempotencyRecord(
-            0.0, "", None, is_brief=is_generated(request.event) is not None
+            NEVER, "", None, is_brief=is_generated(request.event) is not None
         )
         if state.count() >= state.quotas_from:
             id_record.holders = quotas.holders_of(conversation, request.tenant, "")

@@ -1,7 +1,7 @@
 """Decision models: the engine's verdict on an event, and the findings behind it."""
 
 from datetime import datetime
-from operator import itemgetter
+from itertools import compress
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -23,7 +23,6 @@ FORBIDDEN = "forbidden"  # for a record that its sender's token does not cover
 POLICY_CHANGED = "policy-changed"  # refuses a claim until the call is submitted again
 STOPPING: frozenset[Action] = frozenset({"approve", "block", "halt"})
 MASKABLE_FIELDS = ("args", "content", "error")
-_value_of = itemgetter(1)
 
 
 class Masked(TypedDict, total=False):
@@ -119,9 +118,10 @@ class Decision(BaseModel):
 
     def plain(self) -> dict[str, object]:
         """The JSON form, without optional fields that say nothing."""
-        fields = dict(filter(_value_of, self.__dict__.items()))
-        fields["policy"] = self.policy
-        fields["findings"] = list(map(plain_finding, self.findings))
+        own = self.__dict__
+        fields = dict(compress(own.items(), own.values()))
+        fields["policy"] = own["policy"]
+        fields["findings"] = list(map(plain_finding, own["findings"])) if own["findings"] else []
         return fields
 
 
@@ -142,19 +142,13 @@ _GIVEN = {"event", "conversation", "verdict", "policy", "findings", "rule", "ten
 
 
 def trusted_decision(
-    event: str,
-    conversation: str,
-    verdict: Verdict,
-    policy: str,
-    findings: list[Finding],
-    rule: str | None,
-    tenant: str | None,
+    event: Event, verdict: Verdict, policy: str, findings: list[Finding], rule: str | None
 ) -> Decision:
     """Builds a Decision without validation, in half the time. The values must be valid."""
-    fields = _UNSET.copy()
-    fields["event"], fields["conversation"], fields["verdict"] = event, conversation, verdict
-    fields["policy"], fields["findings"], fields["rule"] = policy, findings[:], rule
-    fields["tenant"] = tenant
+    fields, about = _UNSET.copy(), event.__dict__
+    fields["event"], fields["conversation"] = about["id"], about["conversation"]
+    fields["verdict"], fields["policy"], fields["rule"] = verdict, policy, rule
+    fields["findings"], fields["tenant"] = findings.copy(), about["tenant"]
     return trusted(Decision, fields, _GIVEN)  # a frozen model never changes that set
 
 

@@ -15,6 +15,7 @@ from normstream.engine.limits.judge_budget import Spending
 from normstream.engine.state.lists import CurrentList, Lists, StoredPart
 from normstream.engine.state.store import Row, Store, Stored
 from normstream.engine.state.structs import (
+    NEVER,
     Bucket,
     BufferedRecord,
     Conversation,
@@ -66,12 +67,12 @@ class Ids:
         return None  # the usual case, a new id, skips both calls
 
     def put(self, key: str, id_record: IdempotencyRecord, now: float) -> None:
-        brief, lasting = self.brief, self.lasting
-        store, other = (brief, lasting) if id_record.is_brief else (lasting, brief)
-        is_new = not id_record.touched
-        store.put(key, id_record, now)
-        if not is_new and other.get(key) is not None:
-            other.remove(key)
+        is_new = id_record.touched == NEVER
+        (self.brief if id_record.is_brief else self.lasting).put(key, id_record, now, is_new)
+        if not is_new:
+            other = self.lasting if id_record.is_brief else self.brief
+            if other.get(key) is not None:
+                other.remove(key)
 
 
 class State:

@@ -60,7 +60,8 @@ class Store(Generic[V]):
         self.spilled = 0
         self.table: SpillTable | None = None
         self._decode = msgspec.json.Decoder(kind).decode
-        self._changed: set[str] | None = set() if tracked else None
+        # Not a set: in the order of writing, they are quicker to read back and to sort.
+        self._changed: dict[str, None] | None = {} if tracked else None
 
     def __len__(self) -> int:
         return len(self.values) + self.spilled
@@ -74,22 +75,23 @@ class Store(Generic[V]):
             value = self.values[key] = self._decode(value.data)
         return value  # type: ignore[return-value]
 
-    def put(self, key: str, value: V, now: float) -> None:
+    def put(self, key: str, value: V, now: float, is_new: bool = False) -> None:
+        """`is_new` says that the store doesn't have this key, which saves looking for it."""
         value.touched = now
         values = self.values
-        was_in_memory = key in values
+        was_in_memory = not is_new and key in values
         values[key] = value
         if was_in_memory:
             values.move_to_end(key)
-        elif self.table is not None:
+        elif self.table is not None and not is_new:
             self.unspill([key])
         if self._changed is not None:
-            self._changed.add(key)
+            self._changed[key] = None
 
     def remove(self, key: str) -> None:
         was_spilled = self.unspill([key])
         if (self.values.pop(key, None) or was_spilled) and self._changed is not None:
-            self._changed.add(key)
+            self._changed[key] = None
 
     def items(self, keys: Iterable[str] | None = None) -> Iterator[tuple[str, V]]:
         for key in list(self.keys() if keys is None else keys):

@@ -8,6 +8,8 @@ from normstream.engine.state.store import Stored
 from normstream.evaluators.tally import Demand
 from normstream.schemas.decision import Decision, Outcome, Purpose, Verdict
 
+NEVER = -1.0  # the `touched` of an id's record that is not stored yet
+
 
 class Mask(msgspec.Struct, array_like=True):
     """What masks made of an event."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -66,12 +65,13 @@ class Hit(Struct, gc=False):
     decides: bool  # False if the rule only adds a finding, and later rules decide
 
 
-class _Plan(NamedTuple):
+class _Plan(Struct):
     """The rules whose names fit one kind of event, agent, recipient and tool."""
 
     rules: int
     in_doubt: int  # those that name a tool or a recipient that the event leaves out
     indexes: list[FieldIndex]
+    hits: list[Hit] | None  # set if the names alone settle them, so that nothing is tested
 
 
 class RuleSet:
@@ -97,22 +97,24 @@ class RuleSet:
                 self._any_tool.append(index)
 
     def match(self, step: Step) -> list[Hit]:
-        """The rules that apply, up to the first enforced one that surely decides."""
+        """The rules that apply, up to the first enforced one that surely decides. Don't change it."""
         key = (
             step.kind,
             step.tool,
             self._by_agent and step.event.agent,
             self._by_recipient and step.event.to,
         )
-        candidates, in_doubt, indexes = self._plans.get(key) or self._plan(key, step)
-        for field_index in indexes:
+        plan = self._plans.get(key) or self._plan(key, step)
+        if plan.hits is not None:
+            return plan.hits
+        candidates, hits = plan.rules, []
+        for field_index in plan.indexes:
             candidates &= ~field_index.excluded(step)
-        hits = []
         while candidates:
             bit = candidates & -candidates
             candidates ^= bit
             rule = self.rules[bit.bit_length() - 1]
-            test = rule.selects if bit & in_doubt else rule.selects.when
+            test = rule.selects if bit & plan.in_doubt else rule.selects.when
             truth = True if test is None else test(step)
             if truth is True or (truth is not False and (rule.stops or truth is HIDDEN)):
                 hits.append(Hit(rule, truth, True))
@@ -136,5 +138,10 @@ class RuleSet:
         ]
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        plan = self._plans[key] = _Plan(fitting, in_doubt, indexes)
+        hits: list[Hit] | None = None if fitting else []
+        if first := fitting & -fitting & ~in_doubt:
+            rule = self.rules[first.bit_length() - 1]
+            if rule.selects.when is None and not rule.observed:
+                hits = [Hit(rule, True, True)]
+        plan = self._plans[key] = _Plan(fitting, in_doubt, indexes, hits)
         return plan
