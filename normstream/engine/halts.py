@@ -142,8 +142,14 @@ def _patterns_for(state: State, agent: str) -> list[str]:
     if state.version == 1:
         return [agent]
     if state.halted_agents is None:
-        state.halted_agents = sorted({key.rpartition(SEP)[2] for key in state.halts.values} - {""})
-    return [pattern for pattern in state.halted_agents if names_agent(pattern, agent)]
+        state.halted_agents = frozenset(key.rpartition(SEP)[2] for key in state.halts.values)
+    return _naming(state.halted_agents, agent)
+
+
+@lru_cache(maxsize=4096)
+def _naming(patterns: frozenset[str], agent: str) -> list[str]:
+    """A frozen set remembers its hash, so a lookup costs the same for any number of halts."""
+    return sorted(pattern for pattern in patterns if pattern and names_agent(pattern, agent))
 
 
 def _key(

@@ -88,7 +88,7 @@ def take_vote(state: State, queue: PendingQueue, entry: LogEntry, vote: records.
     pending.voter = entry.caller
     conversation = conversation_of(key)
     if not vote.approve:
-        grants.revoke(state, grants.made_with(pending.votes))
+        grants.revoke_made_with(state, conversation, request.event, pending.votes)
         return resume(
             state, queue, key, pending, approvals.deny(state, conversation, request, vote)
         )

@@ -107,10 +107,10 @@ def answer_open_requests(state: State, conversation: str) -> Iterator[tuple[str,
                 yield key, pending
 
 
-def revoke(state: State, ids: Iterable[str]) -> bool:
-    """Returns whether any of these grants was in force."""
+def revoke(state: State, ids: Iterable[str], keys: Iterable[str] | None = None) -> bool:
+    """Returns whether any of these grants was in force. `keys` are their rows', if known."""
     ids, was_live = set(ids), False
-    for key, row in state.grants.items():
+    for key, row in state.grants.items(keys):
         if named := [grant for grant in row.grants if grant.id in ids]:
             was_live |= any(grant.is_live(state.now) for grant in named)
             row.grants = [grant for grant in row.grants if grant.id not in ids]
@@ -121,9 +121,13 @@ def revoke(state: State, ids: Iterable[str]) -> bool:
     return was_live
 
 
-def made_with(votes: list[dict[str, Any]]) -> list[str]:
-    """The ids of the grants that may have come with these votes."""
-    return [f"{vote['approval']}-{number}" for number, vote in enumerate(votes, start=1)]
+def revoke_made_with(
+    state: State, conversation: str, event: Event, votes: list[dict[str, Any]]
+) -> None:
+    """Ends the grants that came with these votes on this event."""
+    if state.grants.values:
+        ids = (f"{vote['approval']}-{number}" for number, vote in enumerate(votes, start=1))
+        revoke(state, ids, (_key(conversation, event, scope) for scope in _SCOPES))
 
 
 def listed(state: State, conversation: str | None) -> list[Grant]:

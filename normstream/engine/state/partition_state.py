@@ -99,7 +99,7 @@ class State:
         self._tracked = tracked
         self._stores: dict[str, Store[Any]] = {}
         self.halts = self._store("h", HaltRecord)
-        self.halted_agents: list[str] | None = None  # a cache of the agents that `halts` name
+        self.halted_agents: frozenset[str] | None = None  # a cache of the agents in `halts`
         self.resumed = self._store("z", HaltRecord)
         self.ids = Ids(self._store("i", IdempotencyRecord), self._store("j", IdempotencyRecord))
         self.conversations = self._store("c", Conversation)
