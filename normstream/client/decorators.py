@@ -138,7 +138,7 @@ def _binder(
         given = dict(zip(names, args), **kwargs) if is_plain else {}  # noqa: B905 (slower)
         if len(given) == len(args) == len(names) and not (kwargs or hidden):
             return given
-        named = defaults | given
+        named = defaults | given if defaults else given
         if not is_plain or len(given) != len(args) + len(kwargs) or named.keys() != all_names:
             bound = signature.bind(*args, **kwargs)  # raises the TypeError that a call would
             bound.apply_defaults()

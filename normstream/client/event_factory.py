@@ -12,7 +12,13 @@ from normstream.client.requester import Requester, WaitStrategy
 from normstream.client.scope import Scope
 from normstream.schemas.decision import Decision
 from normstream.schemas.errors import InvalidRecord
-from normstream.schemas.event import DEFAULT_CONVERSATION, Event, Usage, replace_unchecked
+from normstream.schemas.event import (
+    DEFAULT_CONVERSATION,
+    Event,
+    Usage,
+    replace_unchecked,
+    trusted_event,
+)
 from normstream.schemas.json_values import decode, digest, encode, encode_anything, to_plain
 from normstream.schemas.wire import describe
 
@@ -107,30 +113,30 @@ def result_of(
     *,
     maskable: bool = False,
 ) -> Event:
-    """The event that says how a call ended."""
+    """The event that says how a call ended. `usage` must be valid already."""
+    made = call.__dict__
     fields: dict[str, Any] = {
-        "id": derived_id(call.id, "result"),
-        "conversation": call.conversation,
+        "id": derived_id(made["id"], "result"),
+        "conversation": made["conversation"],
         "kind": "tool_result",
-        "agent": call.agent,
-        "tool": call.tool,
-        "reply_to": call.id,
-        "usage": usage,
-        "content": content,
-        "maskable": maskable,
+        "agent": made["agent"],
+        "tool": made["tool"],
+        "reply_to": made["id"],
+        "usage": priced(usage) if usage else usage,
+        "content": _valid_text(content) if type(content) is str else readable(content),
+        "maskable": maskable is True,
     }
     if error is not None:
         named = error if isinstance(error, str) else f"{type(error).__name__}: {_text_of(error)}"
-        fields["error"] = _valid_text(named) or "failed"
-    if call.context or call.tenant:
-        fields.update(context=call.context, tenant=call.tenant)
-    try:
-        result = Event(**fields)
-    except ValidationError:
-        result = Event(**fields | {"content": readable(content)})
-    if type(content) is str and not content.isascii():
-        result = replace_unchecked(result, content=_valid_text(content))
-    return with_price(result)
+        fields["error"] = _valid_text(str.__str__(named)) or "failed"
+    if made["context"] or made["tenant"]:
+        fields.update(context=made["context"], tenant=made["tenant"])
+    return trusted_event(fields)
+
+
+def valid_usage(call: Event, usage: Usage | None) -> Usage | None:
+    """Raises ValidationError, as building an event with it would."""
+    return usage if usage is None else call.model_copy(update={"usage": usage}).usage
 
 
 def _has_null(value: object) -> bool:
@@ -144,10 +150,11 @@ def with_price(event: Event) -> Event:
 
 def readable(value: Any) -> Any:
     """Any value as JSON data. A result must be reported even if it has no JSON form."""
-    with suppress(ValueError):
+    try:
         return to_plain(value)
-    with suppress(Exception):  # so that rules can still read its other fields
-        return to_plain(decode(encode_anything(value)))
+    except ValueError:
+        with suppress(Exception):  # so that rules can still read its other fields
+            return to_plain(decode(encode_anything(value)))
     return _text_of(value)
 
 
@@ -164,7 +171,8 @@ def derived_id(id: str, suffix: str) -> str:
 
 def _valid_text(text: str) -> str:
     try:
-        encode(text)  # the string keeps its UTF-8 form, for when the event is serialized
+        if not text.isascii():
+            encode(text)  # the string keeps its UTF-8 form, for when the event is serialized
     except UnicodeError:
         return text.encode(errors="replace").decode()
     return text

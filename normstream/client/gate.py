@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, Unpack, cast, overload
 from pydantic import ValidationError
 
 from normstream.client.decorators import F, guard, name_of
-from normstream.client.event_factory import EventFactory
+from normstream.client.event_factory import EventFactory, valid_usage
 from normstream.client.guarded_agent import GuardedAgent
 from normstream.client.guarded_tool import ContextSource, GuardedTool
 from normstream.client.host_factory import BESIDE_POLICY, LogChoice, flags_of, open_host
@@ -248,6 +248,7 @@ class Gate(BaseGate):
     ) -> Decision:
         """Reports how a call ended. Raises Blocked if that must not reach the agent."""
         call = self._events.complete(call, current.get())
+        usage = valid_usage(call, usage)
         return run_sync(
             self._events.report(call, result, error, usage, wait_seconds(wait), blocking, maskable)
         )
@@ -286,6 +287,7 @@ class AsyncGate(BaseGate):
         maskable: bool = False,
     ) -> Decision:
         call = self._events.complete(call, current.get())
+        usage = valid_usage(call, usage)
         return await self._events.report(
             call, result, error, usage, wait_seconds(wait), awaiting, maskable
         )

@@ -153,10 +153,11 @@ class Event(BaseModel):
         return super().model_copy(update=update, deep=deep)
 
 
+_DEFAULTS: dict[str, Any] = dict.fromkeys(Event.model_fields) | {"maskable": False}
 # This struct omits fields that are None, twice as fast as a dict comprehension.
 _OnTheWire = msgspec.defstruct(
     "_OnTheWire",
-    [(name, Any, False if name == "maskable" else None) for name in Event.model_fields],
+    [(name, Any, default) for name, default in _DEFAULTS.items()],
     omit_defaults=True,
     gc=False,
 )
@@ -178,6 +179,11 @@ def trusted(model: type[M], fields: dict[str, Any], given: set[str]) -> M:
     _set_extra(built, None)
     _set_private(built, None)
     return built
+
+
+def trusted_event(fields: dict[str, Any]) -> Event:
+    """An event from fields that are known to be valid. They must include its id."""
+    return trusted(Event, _DEFAULTS | fields, set(fields))
 
 
 def replace_unchecked(event: Event, **fields: Any) -> Event:

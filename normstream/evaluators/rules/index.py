@@ -28,18 +28,18 @@ class _Equals:
 
 
 class FieldIndex:
-    """The rules' tests on one field. It excludes only rules that are certainly false."""
+    """The rules' tests on one field. `simple` are the rules whose condition is a single test."""
 
-    def __init__(self, path: Path, tests: list[tuple[int, str, Any]]) -> None:
+    def __init__(self, path: Path, tests: list[tuple[int, str, Any]], simple: int) -> None:
         self._read = reader(path)
-        self._texts, self._numbers = _Equals(), _Equals()
+        texts, self._numbers = _Equals(), _Equals()
         floors, ceilings = [], []
         self.rules = 0
         for bit, operator, operand in tests:
             values = operand if operator == "in" and isinstance(operand, list) else [operand]
             types = set(map(type, values))
             if operator in ("eq", "in") and types == {str}:
-                self._texts.add(bit, values)
+                texts.add(bit, values)
             elif not types or not types <= _NUMBERS:
                 continue
             elif operator in ("eq", "in"):
@@ -51,6 +51,10 @@ class FieldIndex:
             else:
                 continue
             self.rules |= bit
+        self._for_other_text = ~texts.rules, 0
+        self._by_text = {
+            text: (~texts.rules | rules, rules & simple) for text, rules in texts.by_value.items()
+        }
         floors.sort()
         ceilings.sort()
         self._floors = [bound for bound, _ in floors]
@@ -58,24 +62,29 @@ class FieldIndex:
         self._too_low = [*accumulate((bit for _, bit in reversed(floors)), or_, initial=0)][::-1]
         self._too_high = [*accumulate((bit for _, bit in ceilings), or_, initial=0)]
 
-    def excluded(self, step: Step) -> int:
+    def look_up(self, step: Step) -> tuple[int, int]:
+        """The rules whose condition may hold, and those whose condition certainly does."""
         value = self._read(step)
         if type(value) is str:
-            return self._texts.rules ^ self._texts.by_value.get(value, 0)
+            return self._by_text.get(value, self._for_other_text)
+        excluded = 0
         if type(value) in _NUMBERS:
-            return (
+            excluded = (
                 self._numbers.rules ^ self._numbers.by_value.get(value, 0)
                 | self._too_low[bisect_right(self._floors, value)]
                 | self._too_high[bisect_left(self._ceilings, value)]
             )
-        return 0
+        return ~excluded, 0
 
 
 def build_indexes(conditions: Iterable[Node | None]) -> list[FieldIndex]:
     tests: dict[Path, list[tuple[int, str, Any]]] = {}
+    simple = 0
     for index, condition in enumerate(conditions):
-        for node in conjuncts(condition):
+        nodes = list(conjuncts(condition))
+        for node in nodes:
             if isinstance(node, Comparison) and not node.path.fans_out and not node.ignore_case:
                 found = tests.setdefault(node.path, [])
                 found += [(1 << index, operator, operand) for operator, operand in node.tests]
-    return [FieldIndex(path, found) for path, found in tests.items()]
+                simple |= (len(nodes) == len(node.tests) == 1) << index
+    return [FieldIndex(path, found, simple) for path, found in tests.items()]

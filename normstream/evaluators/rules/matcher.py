@@ -97,7 +97,10 @@ class RuleSet:
                 self._any_tool.append(index)
 
     def match(self, step: Step) -> list[Hit]:
-        """The rules that apply, up to the first enforced one that surely decides. Don't change it."""
+        """The rules that apply, up to the first enforced one that surely decides.
+
+        The list may be shared between events, so it must not be changed.
+        """
         key = (
             step.kind,
             step.tool,
@@ -107,15 +110,19 @@ class RuleSet:
         plan = self._plans.get(key) or self._plan(key, step)
         if plan.hits is not None:
             return plan.hits
-        candidates, hits = plan.rules, []
+        candidates, proven, hits = plan.rules, 0, []
         for field_index in plan.indexes:
-            candidates &= ~field_index.excluded(step)
+            possible, certain = field_index.look_up(step)
+            candidates &= possible
+            proven |= certain
         while candidates:
             bit = candidates & -candidates
             candidates ^= bit
             rule = self.rules[bit.bit_length() - 1]
-            test = rule.selects if bit & plan.in_doubt else rule.selects.when
-            truth = True if test is None else test(step)
+            if bit & plan.in_doubt:
+                truth = rule.selects(step)
+            else:
+                truth = True if bit & proven or (test := rule.selects.when) is None else test(step)
             if truth is True or (truth is not False and (rule.stops or truth is HIDDEN)):
                 hits.append(Hit(rule, truth, True))
                 if not rule.observed and truth is not HIDDEN:

@@ -241,7 +241,9 @@ class SqliteRunner:
         for output in outputs:
             if type(output) is DecisionOutput:
                 is_as_logged = output.follows is None and output.masked_input is None
-                brief = int(at == output.entry.offset and is_as_logged and output.event is record)
+                brief = int(
+                    at == output.entry.offset and is_as_logged and output.entry.record is record
+                )
                 data = brief_decision(output) if brief else output.encode()
                 rows.append((at := at + 1, DECISIONS, output.time, data, None, None, None, brief))
             elif type(output) is Rejection:

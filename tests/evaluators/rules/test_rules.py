@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from normstream import PolicyError
+from normstream import Event, PolicyError
 from normstream.schemas.decision import Decision, Finding, trusted_decision
 from normstream.testing import Scenario
 
@@ -169,10 +169,9 @@ def test_reading_an_undeclared_result_is_a_load_error():
 def test_a_decision_made_without_validation_is_like_any_other():
     fields = {"event": "e", "conversation": "c", "verdict": "block", "policy": "p"}
     findings = [Finding(rule="r", action="block", reason="no")]
-    made, validated = (
-        trusted_decision(**fields, findings=findings, rule="r", tenant="t"),
-        Decision(**fields, findings=findings, rule="r", tenant="t"),
-    )
+    event = Event(id="e", conversation="c", kind="message", agent="a", tenant="t")
+    made = trusted_decision(event, "block", "p", findings, "r")
+    validated = Decision(**fields, findings=findings, rule="r", tenant="t")
     findings.clear()
     assert pickle.dumps(made.__dict__) == pickle.dumps(validated.__dict__)
     assert made.__getstate__() == validated.__getstate__()
