@@ -34,6 +34,17 @@ _NEEDS_PROGRAMS = re.compile(
 )
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector off what the tests import, which takes half a second to walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A folder's tests share servers, so they run in one process."""
