@@ -71,8 +71,12 @@ def outcome_of(tool: Any, result: Any) -> tuple[Any, str | None]:
         return None, failure.message
     if isinstance(result, str) and result.lstrip().startswith(_FAILURES):
         return result, result  # it is content too, since a fetched page can begin this way
+    return as_shown(result, text_for_model(tool, result)), None
+
+
+def text_for_model(tool: Any, result: Any) -> str:
     is_tool = isinstance(tool, BaseTool | CrewStructuredTool)
-    return as_shown(result, tool.format_output_for_agent(result) if is_tool else str(result)), None
+    return str(tool.format_output_for_agent(result) if is_tool else result)
 
 
 def _overlaid(given: Any, validated: Any) -> Any:

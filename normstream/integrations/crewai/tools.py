@@ -41,6 +41,7 @@ from normstream.integrations.crewai.normalize import (
     name_of,
     named,
     outcome_of,
+    text_for_model,
 )
 from normstream.integrations.crewai.usage import Meter
 from normstream.integrations.hook import Hook, Intent, named_conversation, refusal_text
@@ -121,8 +122,10 @@ class Tools:
         try:
             if call.outcome is None:  # it did not run: the result is cached, or a hook refused it
                 with self._hook.failing_closed():
-                    outcome = outcome_of(opened.tool, context.raw_tool_result)
-                    if masked := run_sync(call.report(blocking, *outcome, maskable=True)):
+                    outcome = outcome_of(opened.tool, raw := context.raw_tool_result)
+                    # A masked original would bring back what an earlier hook has taken out.
+                    is_whole = text_for_model(opened.tool, raw) in str(context.tool_result)
+                    if masked := run_sync(call.report(blocking, *outcome, maskable=is_whole)):
                         text = context.raw_tool_result = _masked_text(None, masked)
                         call.cache_result(text)
                         return text

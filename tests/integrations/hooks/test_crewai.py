@@ -173,6 +173,29 @@ def test_a_later_hook_cannot_restore_a_withheld_result(stage, calling):
     assert "swordfish" not in stage.shown
 
 
+@either_way
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_cached_results_mask_does_not_undo_an_earlier_hooks_edit(stage, calling, is_edited):
+    def edit(context):
+        return context.tool_result.replace("a rare illness", "...") if is_edited else None
+
+    stage.records["a"] = "CUS-4711 has a rare illness"
+    lead = Framework(stage.script([look_up("a")], "One.", [look_up("a")]), calling).agent("lead")
+    task = Task(description="Go.", expected_output="Any", agent=lead)
+    crew = Crew(agents=[lead], tasks=[task], cache=True)
+    crew.kickoff()  # ungated, so the cache has the whole result
+    stage.shown = ""
+    register(InterceptionPoint.POST_TOOL_CALL, edit)
+    try:
+        with guard(stage.gate):
+            crew.kickoff()
+    finally:
+        unregister(InterceptionPoint.POST_TOOL_CALL, edit)
+    assert stage.looked_up == ["a"]
+    assert "CUS-4711" not in stage.shown
+    assert ("rare illness" in stage.shown) != is_edited
+
+
 def test_a_flows_tool_action_is_gated(stage):
     def flow(amount):
         action = {"call": "tool", "ref": f"{__name__}:Pay", "with": {"amount": amount}}
