@@ -1,24 +1,26 @@
-"""Times archiving, verify, backtest and report, and reads their peak memory.
+"""Times archiving, verify, backtest and report, with the last release's backtest beside today's.
 
     python -m benchmarks.audit [EVENTS...]
 
-The history is made up: 200 support conversations at a time, of 20 events each, decided under
-examples/policy.yaml. One in ten holds a phone number. Rates are events a CPU second, in one
-process; an event's decision and its ledger records are read too, and not counted. Only
-`backtest_all_cores` is by the wall clock, and its peak is that of one of its processes.
+The history is made up: 200 support conversations at a time, of 20 events each, in one partition,
+decided under examples/policy.yaml, which has a shared limit. One in ten holds a phone number. An
+event's decision and its ledger records are read too, and not counted. Each step runs in a new
+process, and is timed after its imports. The CPU time is that of all its processes, and the peak is
+that of the first. The smallest archive is also tested under the last release's support starter.
 """
 
+import json
+import os
 import random
-import resource
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, count, islice
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from normstream import audit
+from benchmarks.deployment import RELEASE, release_environment
 from normstream.engine.engine import Engine
 from normstream.engine.io import DecisionOutput, LogEntry
 from normstream.policy.loader import load_policy
@@ -35,8 +37,26 @@ from normstream.streams.feed import RawRecord
 from normstream.streams.target import Target
 from tests.support.shared import ROOT
 
-SIZES = (100_000, 1_000_000)
-STEPS = ("verify", "backtest", "backtest_all_cores", "backtest_lower_cap", "report")
+SIZES = (25_000, 250_000)
+# It runs under either release.
+STEP = """
+import json, resource, sys, time
+from normstream import audit
+
+def cpu():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+name, arguments, options = json.loads(sys.argv[1])
+step = getattr(audit, name)
+imports, started = cpu(), time.perf_counter()
+found = step(*arguments, **options)
+wall, spent = time.perf_counter() - started, cpu() - imports
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+peak /= 1e6 if sys.platform == "darwin" else 1e3
+counts = {key: getattr(found, key, None) for key in ("events", "same", "changed")}
+print(json.dumps({"wall": wall, "cpu": spent, "peak": peak, "ok": bool(found)} | counts))
+"""
 POLICY = load_policy(ROOT / "examples" / "policy.yaml").plain()
 THINGS = ("kettle", "lamp", "jacket", "monitor", "bicycle", "blender", "tent", "keyboard")
 FAULTS = ("arrived broken", "never came", "is the wrong size", "was charged twice", "is late")
@@ -107,53 +127,64 @@ def write_archive(folder, size):
     return spent
 
 
-def time_audit(name, folder, size):
-    clock = time.perf_counter if name == "backtest_all_cores" else time.process_time
-    archive, anchor, started = folder / "archive", folder / "anchors", clock()
-    if name == "verify":
-        assert audit.verify(archive, anchor=anchor)
-    elif name == "report":
-        assert sum(audit.report(archive, folder / "out", anchor=anchor).events.values()) == size
-    elif name in ("backtest", "backtest_all_cores"):
-        tested = audit.backtest(POLICY, archive, processes=1 if name == "backtest" else None)
-        assert tested.same == size and len(tested.verdicts) == 3
-    else:
-        norms = [
-            norm | {"max": 700} if norm["use"] == "limit" else norm for norm in POLICY["norms"]
-        ]
-        tested = audit.backtest(POLICY | {"norms": norms}, archive, processes=1)
-        assert tested.events == size and tested.changed
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return clock() - started, peak / (1e6 if sys.platform == "darwin" else 1e3)
+def run_step(name, *arguments, environment=None, **options):
+    order = json.dumps([name, arguments, options], default=str)
+    environment = os.environ | (environment or {})
+    command = [sys.executable, "-c", STEP, order]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+
+
+def rates(step, size):
+    return {
+        "events_per_second": round(size / step["wall"]),
+        "events_per_cpu_second": round(size / step["cpu"]),
+        "peak_mb": round(step["peak"]),
+    }
+
+
+def compare_backtests(name, policy, archive, size, release):
+    alone = run_step("backtest", policy, archive, processes=1)
+    before = run_step("backtest", policy, archive, environment=release)
+    spread = run_step("backtest", policy, archive)
+    assert alone["events"] == before["events"] == spread["events"] == size
+    assert (alone["same"], alone["changed"]) == (spread["same"], spread["changed"])
+    figures = {f"{name}_{RELEASE}": rates(before, size)}
+    for label, step in ((name, alone), (f"{name}_all_cores", spread)):
+        figures[label] = rates(step, size) | {
+            f"speed_beside_{RELEASE}": round(before["wall"] / step["wall"], 2),
+            f"cpu_beside_{RELEASE}": round(step["cpu"] / before["cpu"], 2),
+        }
+    return figures
+
+
+def measure_size(folder, size, with_starter):
+    # In another process, since a child's peak memory starts at its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        seconds = pool.submit(write_archive, folder, size).result()
+    archive, anchor = folder / "archive", folder / "anchors"
+    stored = sum(file.stat().st_size for file in archive.glob("**/*.*"))
+    written = {"events_per_cpu_second": round(size / seconds), "bytes_per_event": stored // size}
+    release = release_environment(str(folder))
+    figures = {"archive": written} | compare_backtests("backtest", POLICY, archive, size, release)
+    if with_starter:
+        starter = folder / "normstream/policy/starters/support.yaml"
+        figures |= compare_backtests("starter", starter, archive, size, release)
+    norms = [norm | {"max": 700} if norm["use"] == "limit" else norm for norm in POLICY["norms"]]
+    lower = run_step("backtest", POLICY | {"norms": norms}, archive)
+    verified = run_step("verify", archive, anchor=anchor)
+    reported = run_step("report", archive, folder / "out", anchor=anchor)
+    assert lower["changed"] and verified["ok"] and sum(reported["events"].values()) == size
+    steps = {"lower_cap_all_cores": lower, "verify": verified, "report": reported}
+    return figures | {name: rates(step, size) for name, step in steps.items()}
 
 
 def measure(sizes=SIZES) -> dict:
     figures = {}
-    # A process for each, so that each has its own peak.
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for size in sizes:
-            with TemporaryDirectory() as scratch:
-                folder = Path(scratch)
-                seconds = pool.submit(write_archive, folder, size).result()
-                stored = sum(file.stat().st_size for file in folder.glob("archive/**/*.*"))
-                found = {"archive": {"events_per_second": round(size / seconds)}}
-                found["archive"]["bytes_per_event"] = round(stored / size)
-                for name in STEPS:
-                    seconds, peak = pool.submit(time_audit, name, folder, size).result()
-                    found[name] = {
-                        "events_per_second": round(size / seconds),
-                        "peak_mb": round(peak),
-                    }
-                figures[size] = found
+    for size in sizes:
+        with TemporaryDirectory() as folder:
+            figures[size] = measure_size(Path(folder), size, size == min(sizes))
     return figures
 
 
-def main():
-    for size in [int(size) for size in sys.argv[1:]] or SIZES:
-        print(f"{size:,} events", flush=True)
-        for name, figures in measure([size])[size].items():
-            print(f"  {name:20}", *(f"{value:>10,} {unit}" for unit, value in figures.items()))
-
-
 if __name__ == "__main__":
-    main()
+    print(json.dumps(measure([int(size) for size in sys.argv[1:]] or SIZES), indent=2))

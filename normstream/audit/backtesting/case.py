@@ -1,7 +1,6 @@
 """Backtest case: one event as it is decided again, and the bounds on its verdict."""
 
 from collections.abc import Container
-from typing import NamedTuple
 
 import msgspec
 
@@ -21,7 +20,7 @@ UNREPRODUCED = "the same clause, on the same history, decided otherwise at the t
 REFUSALS = frozenset({"halted", "approval"})  # findings that come from the engine, not the policy
 
 
-class BoundedVerdict(NamedTuple):
+class BoundedVerdict(msgspec.Struct, frozen=True, gc=False):
     verdict: Verdict | None  # None if unknown
     rule: str = ""
     reason: str = ""
@@ -35,16 +34,13 @@ class Case(msgspec.Struct, gc=False):
     engine: Engine
     conversation: str  # this and `key` are the engine's keys
     key: str
+    observing: bool  # its gate only observed
     decisions: list[Decision] = []
     questions: dict[str, Question] = {}
     reserve: Reserve | None = None
     reserved: list[Answer] | None = None
     unanswered: list[str] = []  # names of norms
     held: BoundedVerdict | None = None  # set while both policies wait for an approval
-
-    @property
-    def observing(self) -> bool:
-        return self.line.purpose == "observe"
 
 
 class ActionRange:

@@ -8,8 +8,10 @@ waits until the others have finished all earlier turns. So it sees what a single
 """
 
 import mmap
+import os
 import pickle
 import struct
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -22,7 +24,9 @@ END = 1 << 62  # a turn after all others
 _PROGRESS = "progress"  # the file with each shard's turn
 _TURN_BYTES = 8
 _LENGTH = struct.Struct("I")
-_FIRST_PAUSE, _LONGEST_PAUSE = 2e-5, 2e-3  # seconds
+_MOST_UNAPPLIED = 10_000
+_READ_BYTES = 1 << 16
+_SPIN_SECONDS, _PAUSE_SECONDS = 0.002, 0.0002
 
 # The turn, what orders the changes of one turn, the writer's own count, and the change.
 Item = tuple[int, str, int, Any]
@@ -37,7 +41,7 @@ def create_files(folder: Path, shards: int) -> None:
 class Peers(ExitStack):
     """One shard's view of the others, through the files of a private folder.
 
-    `check` is called while it waits, and raises if waiting is of no use.
+    `check` is called from time to time, and raises if another shard has failed.
     """
 
     def __init__(self, folder: Path, index: int, check: Callable[[], None] = lambda: None) -> None:
@@ -45,7 +49,7 @@ class Peers(ExitStack):
         with (folder / _PROGRESS).open("r+b") as file:
             shared = self.enter_context(mmap.mmap(file.fileno(), 0))
         self.turns = self.enter_context(memoryview(shared).cast("q"))
-        self.index, self.count, self._check = index, len(self.turns), check
+        self.index, self.count, self.check = index, len(self.turns), check
         self._own = self.enter_context((folder / str(index)).open("ab"))
         others = (folder / str(other) for other in range(self.count) if other != index)
         self._inputs = [(self.enter_context(path.open("rb", 0)), bytearray()) for path in others]
@@ -57,19 +61,27 @@ class Peers(ExitStack):
 
     def receive(self, turn: int) -> Iterator[Item]:
         """What is new, once every shard has reached this turn."""
-        pause = _FIRST_PAUSE
-        while min(self.turns) < turn:
-            self._check()
-            time.sleep(pause)
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
+        if min(self.turns) < turn:
+            self._wait_for(turn)
         for file, unread in self._inputs:
-            unread += file.read()
+            while data := file.read(_READ_BYTES):
+                unread += data
             while len(unread) >= _LENGTH.size:
                 end = _LENGTH.size + _LENGTH.unpack_from(unread)[0]
                 if end > len(unread):  # it is being written, so it belongs to a later turn
                     break
                 yield pickle.loads(unread[_LENGTH.size : end])
                 del unread[:end]
+
+    def _wait_for(self, turn: int) -> None:
+        """Most waits are shorter than the shortest sleep, so at first it only gives way."""
+        sleep_from = time.perf_counter() + _SPIN_SECONDS
+        while min(self.turns) < turn:
+            if sys.platform != "win32" and time.perf_counter() < sleep_from:
+                os.sched_yield()
+            else:
+                self.check()
+                time.sleep(_PAUSE_SECONDS)
 
 
 class Journal:
@@ -101,9 +113,17 @@ class Journal:
         turn = self._turns[self._index]
         return self._apply_before(turn + 1, turn)
 
-    def settle(self, turn: int) -> None:
-        """Applies the changes of all earlier turns, so that they don't fill the memory."""
+    def settle(self) -> None:
+        """Applies the changes of the turns that all have finished, so that they don't pile up.
+
+        A shard may run far ahead, as it must when long conversations follow one another. It waits
+        for the others only if it holds too many changes.
+        """
+        is_full = len(self._unapplied) > _MOST_UNAPPLIED
+        turn = self._turns[self._index] if is_full else min(self._turns)
         self._apply_before(turn, turn)
+        if self._peers is not None:
+            self._peers.check()
 
     def _apply_before(self, end: int, awaited: int) -> Any:
         unapplied, result = self._unapplied, None

@@ -1,18 +1,18 @@
 """Parallel backtest: a process for each core replays its shard of the conversations."""
 
+import gc
 import logging
 import os
 import pickle
-import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from math import ceil, inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Thread
 from typing import TYPE_CHECKING
 
+from normstream.audit.backtesting.child import Child, can_fork, start
 from normstream.audit.backtesting.journal import Peers, create_files
 from normstream.audit.backtesting.lists import lists_from_files
 from normstream.audit.backtesting.result import Backtest, ResultBuilder
@@ -28,13 +28,23 @@ from normstream.streams.policy_source import PolicySource, open_policy
 if TYPE_CHECKING:
     from normstream.judges.dispatcher import Handler
 
-_RECORDS_PER_PROCESS = 10_000  # fewer take less time than a process takes to start
+# Fewer records than these take less time than their process takes to start.
+_RECORDS_PER_FORK, _RECORDS_PER_SPAWN = 2000, 10_000
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-# Unlike multiprocessing's children, this one doesn't run the caller's main script again.
-_CHILD = f"import sys, {__name__} as shard; shard.run_child(sys.argv[1], int(sys.argv[2]))"
 _ORDER = "order"  # the file that tells the children what to replay
 
 logger = logging.getLogger("normstream")
+
+
+@contextmanager
+def _less_gc() -> Iterator[None]:
+    """Runs the garbage collector less often: norms' state is large and has no cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def backtest(
@@ -63,6 +73,7 @@ def backtest(
     return backtest_archive(compiled, archive, scope, run_models, handlers, processes)
 
 
+@_less_gc()
 def backtest_archive(
     policy: CompiledPolicy,
     archive: Archive,
@@ -89,7 +100,7 @@ def _useful_processes(archive: Archive, scope: Scope) -> int:
         if part.stream == "events"
         and (scope.partitions is None or part.partition in scope.partitions)
     )
-    return min(_cores(), records // _RECORDS_PER_PROCESS)
+    return min(_cores(), records // (_RECORDS_PER_FORK if can_fork() else _RECORDS_PER_SPAWN))
 
 
 def _cores() -> int:
@@ -110,11 +121,11 @@ def _run_shards(
         create_files(folder, count)
         order = policy.plain, archive.store.url, archive.head.link.number, scope, lists
         (folder / _ORDER).write_bytes(pickle.dumps(order))
-        children = [_start_child(stack, folder, index) for index in range(1, count)]
+        children = [start(stack, run_shard, str(folder), str(index)) for index in range(1, count)]
 
         def check() -> None:
             for index, child in enumerate(children, start=1):
-                if child.poll():
+                if child.poll() is not None:
                     _outcome(child, folder, index)
 
         peers = stack.enter_context(Peers(folder, 0, check))
@@ -124,19 +135,7 @@ def _run_shards(
         return results.result()
 
 
-def _start_child(stack: ExitStack, folder: Path, index: int) -> subprocess.Popen[bytes]:
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-c", _CHILD, folder, str(index)],
-        stdin=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        start_new_session=True,  # so that only this process reports a Ctrl-C
-    )
-    stack.enter_context(child)
-    stack.callback(child.kill)
-    return child
-
-
-def _outcome(child: subprocess.Popen[bytes], folder: Path, index: int) -> ResultBuilder:
+def _outcome(child: Child, folder: Path, index: int) -> ResultBuilder:
     status, file = child.wait(), _outcome_file(folder, index)
     if not file.exists():
         raise ShardFailed(f"one of its processes ended with status {status}")
@@ -150,9 +149,10 @@ def _outcome_file(folder: Path, index: int) -> Path:
     return folder / f"outcome-{index}"
 
 
-def run_child(name: str, index: int) -> None:
-    Thread(target=_end_with_parent, daemon=True).start()
-    folder = Path(name)
+@_less_gc()
+def run_shard(path: str, number: str) -> int:
+    """A child's work. It opens the archive anew, since it can't share a connection to S3."""
+    folder, index = Path(path), int(number)
     outcome: ResultBuilder | str
     try:
         plain, url, last, scope, lists = pickle.loads((folder / _ORDER).read_bytes())
@@ -164,10 +164,4 @@ def run_child(name: str, index: int) -> None:
     # It is renamed, so that the parent never reads half of it.
     (draft := folder / f"draft-{index}").write_bytes(pickle.dumps(outcome))
     draft.replace(_outcome_file(folder, index))
-    sys.stdout.flush()
-    os._exit(isinstance(outcome, str))  # freeing the engines' state would keep the parent waiting
-
-
-def _end_with_parent() -> None:
-    os.read(0, 1)  # the parent writes nothing, so this returns when it has gone
-    os._exit(1)
+    return isinstance(outcome, str)

@@ -1,9 +1,8 @@
 """Backtest: replays an archive's history under another policy, and compares the verdicts."""
 
 import asyncio
-import gc
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import closing
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 from zlib import crc32
@@ -45,8 +44,8 @@ from normstream.streams.spill_store import SpillStore
 if TYPE_CHECKING:
     from normstream.judges.dispatcher import Handler
 
-_MEMORY_BYTES = 16 << 20  # bytes of memory for the engines' state
-_EVICT_EVERY, _SETTLE_EVERY = 256, 4096  # records
+_MEMORY_BYTES = 64 << 20  # bytes of memory for the engines' state
+_EVICT_EVERY = 1024  # records
 _ANSWER_TIMEOUT = 120.0  # seconds for a model's answer, since no agent waits for it
 _CUT_SHORT = ("cancelled", "overloaded", "state-full")
 _FOLLOW_UPS = ("claim", "cancel", "watch")
@@ -112,18 +111,16 @@ class Backtester:
             self._loop.run(self._answerer.warm(policy.policy, policy.asks))
 
     def run(self) -> ResultBuilder:
-        journal, earlier_turn = self._journal, 0
-        with closing(self._loop), _less_gc():
+        journal = self._journal
+        with closing(self._loop):
             for count, entry in enumerate(in_time_order(self._archive, self._scope.partitions)):
                 self._replay(entry)
                 if not count % _EVICT_EVERY:
                     self._divergence.evictor.evict()
-                if not count % _SETTLE_EVERY:  # a little behind, so that shards rarely wait here
                     journal.begin(self._turn)
-                    journal.settle(earlier_turn)
-                    earlier_turn = self._turn
+                    journal.settle()
             journal.begin(END)
-            journal.settle(END)
+            journal.catch_up()
             if self._answerer is not None:
                 self._loop.run(self._answerer.close())
         for case in self._cases.values():
@@ -153,14 +150,16 @@ class Backtester:
         if engine.offset != line.log_offset:  # so that log time is the same in every shard
             self._route(engine.advance(line.log_offset, line.epoch))
         self._is_common_turn = False
-        if not self._cases:
+        if not (cases := self._cases):
             return
         if line.kind in ("answer", "reserve") and is_sound:
             begin(turn + 1)
             self._recorded_reply(line)
-        for its_turn, decided in enumerate(entry.decisions, start=turn + 2):
-            if case := self._cases.get((decided.log_partition, decided.event_offset)):
-                begin(its_turn)
+        turn += 1
+        for decided in entry.decisions:
+            turn += 1
+            if case := cases.get((decided.log_partition, decided.event_offset)):
+                begin(turn)
                 self._compare(case, read_decision(decided.record))
 
     def _is_own(self, line: Line) -> bool:
@@ -196,7 +195,7 @@ class Backtester:
             if not engine.knows(key):
                 return
         else:
-            case = Case(line, event, engine, conversation, key)
+            case = Case(line, event, engine, conversation, key, line.purpose == "observe")
             self._cases[line.log_partition, line.log_offset] = case
             self._open.add(key)
         self._apply(engine, event, data)
@@ -278,7 +277,8 @@ class Backtester:
         return {answer.question: answer for answer in self._loop.run(ask_all())}
 
     def _compare(self, case: Case, old: RecordedDecision) -> None:
-        self._answer_open_questions(case)
+        if case.questions or case.reserve is not None:
+            self._answer_open_questions(case)
         was = verdict_in(old, case.observing)
         new = case.decisions[-1] if case.decisions else None
         if old.findings and any(finding.rule in _CUT_SHORT for finding in old.findings):
@@ -309,7 +309,9 @@ class Backtester:
             raise ShardFailed(_CROWDED)
 
     def _route(self, outputs: list[Output]) -> None:
-        if outputs:
+        if len(outputs) == 1 and type(outputs[0]) is DecisionOutput:  # the usual case
+            self._on_decision(outputs[0])
+        elif outputs:
             route(
                 outputs,
                 on_decision=self._on_decision,
@@ -360,17 +362,6 @@ def _replay_engine(
     partition: int, policy: CompiledPolicy, memory_bytes: int, lists: Collection[NamedList] = ()
 ) -> Engine:
     return Engine(partition, policy=policy, lists=lists, spill=SpillStore(lambda: memory_bytes))
-
-
-@contextmanager
-def _less_gc() -> Iterator[None]:
-    """Runs the garbage collector less often: norms' state is large and has no cycles."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _entry(line: Line, record: Record, data: bytes = b"") -> LogEntry:

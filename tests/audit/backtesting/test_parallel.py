@@ -1,6 +1,7 @@
 import json
 import logging
 import random
+import subprocess
 import sys
 
 import pytest
@@ -8,7 +9,7 @@ from click.testing import CliRunner
 
 from normstream import NormstreamError
 from normstream.audit import backtest
-from normstream.audit.backtesting import parallel
+from normstream.audit.backtesting import child, parallel
 from normstream.cli import main
 from normstream.evaluators.norm import Norm
 from normstream.schemas.json_values import encode
@@ -48,7 +49,24 @@ def busy_day(log):
     return log.write()
 
 
-def test_several_processes_give_the_result_of_one(open_log, tmp_path, caplog):
+# A program of its own, since only one with a single thread is forked.
+FORKING = """
+import subprocess, sys
+from normstream.audit import backtest
+from normstream.audit.backtesting import journal, runner
+from normstream.schemas.json_values import encode
+
+if sys.platform == "linux":
+    del subprocess.Popen
+runner._EVICT_EVERY, journal._MOST_UNAPPLIED = 7, 2
+print("printed once")
+print(encode(backtest(*sys.argv[1:], processes=3)).decode())
+"""
+
+
+def test_several_processes_give_the_result_of_one(open_log, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(child, "can_fork", lambda: False)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     archive = busy_day(open_log())
     (tmp_path / "banned.txt").write_text("cus_7\n")
     banned = {"name": "banned", "when": {"args.customer": {"in": {"list": "b"}}}, "then": "block"}
@@ -61,6 +79,8 @@ def test_several_processes_give_the_result_of_one(open_log, tmp_path, caplog):
     with caplog.at_level(logging.WARNING):
         assert encode(backtest(file, archive, processes=3)) == encode(alone)
     assert not caplog.records
+    forked = subprocess.run([sys.executable, "-c", FORKING, file, archive], capture_output=True)
+    assert (forked.stdout.splitlines(), forked.stderr) == ([b"printed once", encode(alone)], b"")
 
 
 def test_a_bound_on_all_conversations_together_is_applied_in_one_process(open_log, caplog):
@@ -79,6 +99,7 @@ def test_a_norm_that_another_process_cannot_import_runs_in_this_one(open_log, mo
         def check(self, step, state):
             return None
 
+    monkeypatch.setattr(child, "can_fork", lambda: False)
     monkeypatch.setattr(sys.modules["__main__"], "Quiet", Quiet, raising=False)
     log = open_log()
     for number in range(6):
@@ -97,7 +118,8 @@ def test_only_a_large_archive_gets_a_process_for_each_core(open_log, monkeypatch
     monkeypatch.setattr(parallel.os, "cpu_count", lambda: 4)
     monkeypatch.setattr(parallel, "_CPU_QUOTA", quota := tmp_path / "cpu.max")
     assert backtest(REFUNDS, log.write()).same == 9
-    monkeypatch.setattr(parallel, "_RECORDS_PER_PROCESS", 1)
+    monkeypatch.setattr(parallel, "_RECORDS_PER_FORK", 1)
+    monkeypatch.setattr(parallel, "_RECORDS_PER_SPAWN", 1)
     for text in ("max 100000", "150000 100000"):
         quota.write_text(text)
         backtest(REFUNDS, log.archive)
