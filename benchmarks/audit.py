@@ -121,7 +121,7 @@ def write_archive(folder, size):
             segment.add((item.stream, 0), encoder.line(item))
         if segment.size >= FLUSH_BYTES or not batch:
             fields = {"places": segment.places, "policies": encoder.policies}
-            writer.append(segment.files(), action="segment", **fields)
+            writer.append(segment.files(), action="segment", redacted=True, **fields)
             segment = Segment(segment.places)
         spent += time.process_time() - started
     return spent

@@ -250,8 +250,11 @@ class CompiledPolicy:
             for n in self.norms
         }
 
-    def verdicts_only(self) -> Self:
-        """A copy for backtests, without webhooks or the checks that can't affect a verdict."""
+    def verdicts_only(self, *, redacted: bool) -> Self:
+        """A copy for backtests, without webhooks or the checks that can't affect a verdict.
+
+        Events that are `redacted` already are not scanned for secrets again.
+        """
 
         def needed(norms: list[BoundNorm]) -> list[BoundNorm]:
             return [bound for bound in norms if bound.stops or bound.norm.asks]
@@ -260,7 +263,7 @@ class CompiledPolicy:
         lean.checks = {kind: needed(norms) for kind, norms in self.checks.items()}
         lean.committers, lean.stop_watchers = needed(self.committers), needed(self.stop_watchers)
         lean.committers += (b for b, _ in self.aggregators.values() if b not in lean.committers)
-        lean.notifies = False
+        lean.notifies, lean.quotes = False, self.quotes and not redacted
         return lean
 
     def details_of(self, finding: Finding) -> dict[str, Any]:

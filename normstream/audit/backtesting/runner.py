@@ -88,7 +88,7 @@ class Backtester:
         self._archive, self._scope = archive, scope
         self._shard, self._shards = (peers.index, peers.count) if peers else (0, 1)
         numbers = partitions_of(archive) if scope.partitions is None else scope.partitions
-        lean = policy.verdicts_only()
+        lean = policy.verdicts_only(redacted=archive.is_redacted)
         self._lists = list(policy.used_lists)
         self._engines = {
             n: _replay_engine(n, lean, _MEMORY_BYTES // len(numbers), lists) for n in numbers

@@ -61,6 +61,7 @@ class Archiver:
         self.writer = Writer(open_store(to, kms_key), target, anchor)
         self._target, self._monitor = target, monitor
         self._flush_bytes, self._flush_seconds = flush_bytes, flush_seconds
+        self._redacts = redact
         self._encoder = LineEncoder(target.keyring(), redact=redact, kafka=bool(target.kafka))
         self._metrics = Metrics(monitor.registry if monitor else None)
         self._segment = Segment({})
@@ -254,6 +255,7 @@ class Archiver:
                     places=segment.places,
                     gaps=segment.gaps,
                     policies=self._encoder.policies,
+                    redacted=self._redacts,
                 )
             return writer.head.link.places == segment.places
 

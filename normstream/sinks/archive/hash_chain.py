@@ -81,6 +81,7 @@ class Link(Struct, kw_only=True):
     by: str = ""
     note: str = ""
     removed: int = 0  # records that were erased or expired
+    redacted: bool = False  # its lines passed redaction; unset by 0.2.0, which found less
 
 
 class _Envelope(Struct, forbid_unknown_fields=True):

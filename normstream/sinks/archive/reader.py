@@ -38,6 +38,7 @@ class Archive:
         self.gaps: list[Gap] = []
         self.policies: dict[str, Fingerprint] = {}
         self.missing_until = 0.0  # history before this time has expired or was lost, in part
+        self.is_redacted = True  # every line has passed redaction
         numbers = hash_chain.link_numbers(self.store.list(hash_chain.CHAIN))
         expected = 0
         for number in numbers:
@@ -108,6 +109,7 @@ class Archive:
                 self.missing_until = max(self.missing_until, gone.end)
         self.parts |= {part.path: replace(part, marks="") for part in link.adds}
         self.policies |= link.policies
+        self.is_redacted &= link.redacted or link.action != "segment"
         self.gaps += link.gaps
         for gap in link.gaps:
             after = (
