@@ -2,7 +2,7 @@
 
 import json
 import resource
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import cycle, islice
 from multiprocessing import get_context
 from time import process_time
@@ -98,11 +98,16 @@ def real_conversations():
     return {"peak_mb": _peak_megabytes(), "disk_mb": _disk_megabytes(fold)}
 
 
+def _in_a_new_process(part):
+    """So that its peak is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return part.__name__, pool.submit(part).result()
+
+
 def measure() -> dict:
-    parts = (one_conversation, real_conversations, coming_and_going, forgotten_after_two_hours)
-    # Each in a new process, so that its peak is its own.
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        return {part.__name__: pool.submit(part).result() for part in parts}
+    parts = (coming_and_going, forgotten_after_two_hours, one_conversation, real_conversations)
+    with ThreadPoolExecutor(2) as pool:  # none is timed by the wall clock
+        return dict(pool.map(_in_a_new_process, parts))
 
 
 if __name__ == "__main__":
