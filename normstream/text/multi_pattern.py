@@ -4,9 +4,7 @@ It reads a hundred expressions about as fast as RE2 reads one, and needs no warm
 reports only where a match ends, and is slow to compile large expressions.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 # Each match costs a call into Python. With more than one in this many bytes, it is quicker to
@@ -16,35 +14,29 @@ _FEW_MATCHES = 64
 
 
 class PatternSet:
-    """Groups of expressions, compiled on first use. Threads may share it."""
+    """Groups of expressions, in the syntax that RE2 and Hyperscan share. Threads may share it."""
 
     def __init__(self, located: Sequence[Sequence[str]], detected: Sequence[str] = ()) -> None:
         """Each `detected` expression is one more group, which reports its first match only."""
-        self._groups = [*located, *([each] for each in detected)]
-        self._located = len(located)
-        self._scratches: list[Any] = []  # the working memory of a scan, which needs one to itself
-
-    @cached_property
-    def _database(self) -> Any:
         import hyperscan  # here, since most programs never meet a long text
 
-        ids = [index for index, group in enumerate(self._groups) for _ in group]
-        flags = [0 if index < self._located else hyperscan.HS_FLAG_SINGLEMATCH for index in ids]
-        database = hyperscan.Database()
-        expressions = [each.encode() for group in self._groups for each in group]
-        database.compile(expressions, ids=ids, flags=flags)
-        return database
+        groups = [*located, *([each] for each in detected)]
+        ids = [index for index, group in enumerate(groups) for _ in group]
+        flags = [0 if index < len(located) else hyperscan.HS_FLAG_SINGLEMATCH for index in ids]
+        self._database = hyperscan.Database()
+        expressions = [each.encode() for group in groups for each in group]
+        self._database.compile(expressions, ids=ids, flags=flags)
+        self._stopped = hyperscan.ScanTerminated
+        self._scratches: list[Any] = []  # the working memory of a scan, which needs one to itself
 
     def ends(self, data: bytes) -> dict[int, list[int]] | None:
         """By the index of each group that matches, where its matches end. None if too many do."""
-        import hyperscan
-
-        found: dict[int, list[int]] = defaultdict(list)
+        found: dict[int, list[int]] = {}
         room = _FEW_MATCHES + len(data) // _BYTES_PER_MATCH
 
         def note(index: int, _start: int, end: int, _flags: int, _context: object) -> bool:
             nonlocal room
-            found[index].append(end)
+            found.setdefault(index, []).append(end)
             room -= 1
             return room < 0  # true stops the scan
 
@@ -53,8 +45,9 @@ class PatternSet:
         except IndexError:
             scratch = self._database.scratch.clone()
         try:
-            self._database.scan(data, note, scratch=scratch)
-        except hyperscan.ScanTerminated:
+            # Hyperscan takes a vertical tab for white space, and RE2 does not.
+            self._database.scan(data.replace(b"\v", b"\a"), note, scratch=scratch)
+        except self._stopped:
             return None
         finally:
             self._scratches.append(scratch)

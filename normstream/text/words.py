@@ -18,6 +18,8 @@ from unicodedata import category, normalize
 from normstream.text.memo import Memo, shared
 from normstream.text.search import LONG, surroundings
 
+Inflection = Literal["base", "s", "ing", "past"]
+
 # Letters and marks that print as nothing, though Unicode does not class them as formatting.
 _BLANK = re.compile(
     "[\u0300-\u036f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff"
@@ -204,14 +206,17 @@ def name_words(name: str) -> list[str]:
     return words(_CAMEL_BOUNDARY.sub(" ", unmask(name)))
 
 
-def inflection(word: str) -> Literal["base", "s", "ing", "past"]:
-    """The form of a folded word, if it is taken for a verb."""
+def _inflection(word: str) -> Inflection:
     if word.endswith("ing") and stem(word) != word:
         return "ing"
     if len(word) > 3 and word[-1] == "s" and word[-2] not in "sui":
         return "s"
     regular = word.endswith("ed") and stem(word) != word
     return "past" if regular or _IRREGULAR.get(word, word) != word else "base"
+
+
+# The form of a folded word, if it is taken for a verb.
+inflection: Callable[[str], Inflection] = Memo(_inflection).__getitem__
 
 
 def stems(text: str) -> list[str]:

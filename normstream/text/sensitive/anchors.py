@@ -7,14 +7,17 @@ anchor. A detector with no anchors has a short cue, which Hyperscan looks for as
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from string import ascii_letters, digits
 from typing import NamedTuple
 
 from normstream.text.multi_pattern import PatternSet
-from normstream.text.search import LONG, Spans
+from normstream.text.search import Spans
 from normstream.text.sensitive.patterns import Anchors, Detector
 
+# Compiling takes a tenth of a second, so it waits for a text of this many bytes. From then on the
+# pass serves shorter texts too. Those get no windows, so their finds are the same either way.
+ANCHORED_FROM = 16_000
+_TINY = 200  # bytes; RE2 reads fewer in the time that a call of Hyperscan takes
 # Apart from one run of padding and one long word on each side, a cue's match is short.
 _NEAR, _FAR = 48, 64  # bytes from the anchor to the run, and beyond it
 _WORD = f"{ascii_letters}{digits}_.-".encode()
@@ -23,7 +26,7 @@ _RUN_AHEAD = re.compile(rb'(?:[^A-Za-z0-9\\]++|\\[nrt]?)*+[^\s"]*+')
 
 
 class Anchored(NamedTuple):
-    windows: dict[Anchors, Spans]
+    windows: dict[Anchors, Spans | None]  # None stands for the whole of a shorter text
     cued: list[Detector]  # of those that have no anchors
 
 
@@ -33,31 +36,37 @@ class AnchorSet:
     def __init__(self, detectors: Sequence[Detector]) -> None:
         self._anchors = list(dict.fromkeys(each.anchors for each in detectors if each.anchors))
         self._others = [each for each in detectors if not each.anchors]
-
-    @cached_property
-    def _patterns(self) -> PatternSet:
-        located = [list(map(with_plus_for_space, group)) for group in self._anchors]
-        return PatternSet(located, [with_plus_for_space(each.cue) for each in self._others])
+        self._patterns: PatternSet | None = None
 
     def search(self, data: bytes) -> Anchored | None:
-        """None if the text has so many anchors that it must be read whole."""
+        """None if it is quicker to read the whole text for every cue."""
+        is_long = len(data) >= ANCHORED_FROM
+        if len(data) < _TINY or (self._patterns is None and not is_long):
+            return None
+        if self._patterns is None:
+            located = [list(map(with_plus_for_space, group)) for group in self._anchors]
+            cues = [with_plus_for_space(each.cue) for each in self._others]
+            self._patterns = PatternSet(located, cues)
         if (ends := self._patterns.ends(data)) is None:
             return None
+        if not ends:
+            return _NOTHING
         found = Anchored({}, [])
         for index, places in ends.items():
-            if index < len(self._anchors):
-                found.windows[self._anchors[index]] = _windows(data, sorted(places))
-            else:
+            if index >= len(self._anchors):
                 found.cued.append(self._others[index - len(self._anchors)])
+            else:
+                found.windows[self._anchors[index]] = _windows(data, places) if is_long else None
         return found
 
 
+_NOTHING = Anchored({}, [])
+
+
 def _windows(data: bytes, places: Iterable[int]) -> Spans:
-    if len(data) < LONG:
-        return [(0, len(data))]
     windows: list[tuple[int, int]] = []
     start = end = 0
-    for place in places:
+    for place in sorted(places):
         if place + _NEAR + _FAR < end:  # a run that the last window has already followed
             continue
         before = data[end : max(place - _NEAR, 0)].rstrip(_WORD).rstrip(_PADDING)

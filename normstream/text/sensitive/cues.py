@@ -9,7 +9,7 @@ import re2
 from normstream.text.decoding import Reading, readings
 from normstream.text.pairs import LOGIN_OPTIONS
 from normstream.text.search import RE2_OPTIONS, Spans, searcher
-from normstream.text.sensitive.anchors import AnchorSet, with_plus_for_space
+from normstream.text.sensitive.anchors import ANCHORED_FROM, AnchorSet, with_plus_for_space
 from normstream.text.sensitive.columns import COLUMN_DETECTORS
 from normstream.text.sensitive.field_names import VENDOR_ANCHORS, VENDOR_CUE
 from normstream.text.sensitive.keywords import KEYWORD_DETECTORS, NAMED_KINDS
@@ -25,7 +25,6 @@ from normstream.text.sensitive.syntax import SYNTAX_DETECTORS
 from normstream.text.words import unmask
 
 _SHORT = 100  # characters
-ANCHORED_FROM = 8000  # characters; a shorter text isn't worth the wait for Hyperscan to compile
 _AROUND = 120  # characters beside an escape that are decoded with it, rounded up to whole lines
 
 # The detectors whose cue is in a text, each with the windows to which it can keep, if any.
@@ -42,7 +41,7 @@ _ANY_ESCAPE = rf"{OPAQUE_ESCAPE}|\\|\S\+\S"
 # Cues for what only a walk of the value can confirm, as it appears in the value's JSON.
 _VENDOR_PAIR = _cue_only(_ALL_KINDS, rf"(?i){VENDOR_CUE}\\*\"[,\]}}]", VENDOR_ANCHORS)
 _LOGIN_PAIR = _cue_only(_ALL_KINDS, rf"\"(?:{'|'.join(LOGIN_OPTIONS)})\\*\",")
-_WHOLE_NUMBER = _cue_only(_ALL_KINDS, r"(?:^|\") *[0-9](?:[ .-]{0,3}[0-9]){11,18} *(?:$|\\*\")")
+_WHOLE_NUMBER = _cue_only(_ALL_KINDS, r"(?:^|\") *[0-9](?:[ .-]{0,3}[0-9]){11,18} *(?:\z|\\*\")")
 
 
 class CueSet:
@@ -78,13 +77,12 @@ class Family:
                 sharing = CueSet(*(each for each in cues.detectors if each.anchors == anchors))
                 self._sets_by_anchors.setdefault(anchors, []).append(sharing)
 
-    def cued_in(self, data: bytes, by_anchors: bool) -> Cued:
-        anchored = self._anchors.search(data) if by_anchors else None
-        if anchored is None:
+    def cued_in(self, data: bytes) -> Cued:
+        if (anchored := self._anchors.search(data)) is None:
             return {detector: None for cues in self._sets for detector in cues.cued_in(data)}
         found: Cued = dict.fromkeys(anchored.cued)
         for anchors, windows in anchored.windows.items():
-            excerpt = b"\n".join([data[start:end] for start, end in windows])
+            excerpt = b"\n".join([data[start:end] for start, end in windows]) if windows else data
             for cues in self._sets_by_anchors[anchors]:
                 for detector in cues.cued_in(excerpt):
                     found[detector] = windows
@@ -95,14 +93,12 @@ class Family:
 
 # RE2 builds an automaton's states as texts need them. One automaton for all cues would need a
 # state for each way in which they overlap, and building those takes far longer than five passes.
-FAMILIES = (
-    Family(
-        CueSet(*SECRET_DETECTORS),
-        CueSet(*KEYWORD_DETECTORS, *COLUMN_DETECTORS, _VENDOR_PAIR),
-        CueSet(*SYNTAX_DETECTORS, _LOGIN_PAIR, _WHOLE_NUMBER, OPAQUE),
-    ),
-    Family(CueSet(*PERSONAL_DETECTORS), CueSet(*NAMED_NUMBER_DETECTORS)),
+SECRETS = Family(
+    CueSet(*SECRET_DETECTORS),
+    CueSet(*KEYWORD_DETECTORS, *COLUMN_DETECTORS, _VENDOR_PAIR),
+    CueSet(*SYNTAX_DETECTORS, _LOGIN_PAIR, _WHOLE_NUMBER, OPAQUE),
 )
+FAMILIES = (SECRETS, Family(CueSet(*PERSONAL_DETECTORS), CueSet(*NAMED_NUMBER_DETECTORS)))
 # For a few bytes, a call costs more than the states do.
 ALL_CUES = CueSet(*(detector for family in FAMILIES for detector in family.detectors))
 
@@ -110,24 +106,19 @@ ALL_CUES = CueSet(*(detector for family in FAMILIES for detector in family.detec
 class Scan:
     """One text, without disguised letters, and what has been searched for in it so far."""
 
-    __slots__ = ("_by_anchors", "_cued", "_data", "_hits", "_regions", "plain", "text")
+    __slots__ = ("_cued", "_data", "_hits", "_regions", "plain", "text")
 
-    def __init__(self, text: str, by_anchors: bool = False) -> None:
+    def __init__(self, text: str) -> None:
         self.text = text
         self._data = unmask(text).encode("ascii", "replace")
         self.plain = text if text.isascii() else self._data.decode()
-        self._by_anchors = by_anchors or len(text) >= ANCHORED_FROM
         self._cued: dict[Family, Cued] = {}
         self._hits: dict[Detector, list[Hit]] = {}
         self._regions: list[Region] | None = None
 
-    def part(self, text: str) -> "Scan":
-        """The scan of a piece of this text, or of a reading of it."""
-        return Scan(text, self._by_anchors)
-
     def cued(self, family: Family) -> Cued:
         if (found := self._cued.get(family)) is None:
-            found = self._cued[family] = family.cued_in(self._data, self._by_anchors)
+            found = self._cued[family] = family.cued_in(self._data)
         return found
 
     def hits(self, detector: Detector, windows: Spans | None) -> list[Hit]:
@@ -140,19 +131,25 @@ class Scan:
         """The lines around the escapes. The rest of the text has only one reading."""
         if self._regions is None:
             spans = _escaped_spans(self.text)
-            self._regions = [Region(start, self.part(self.text[start:end])) for start, end in spans]
+            self._regions = [Region(start, self.text[start:end]) for start, end in spans]
         return self._regions
 
 
 class Region:
     """Some lines of a text that hold escapes."""
 
-    def __init__(self, offset: int, scan: Scan) -> None:
-        self.offset, self.scan = offset, scan
+    def __init__(self, offset: int, text: str) -> None:
+        self.offset, self._text = offset, text
+        self._as_written = None if searcher(OPAQUE_ESCAPE, text)(0) else Scan(text)
+        self._decoded: list[tuple[Reading, Scan]] | None = None
 
-    @cached_property
-    def decoded(self) -> list[tuple[Reading, Scan]]:
-        return [(each, self.scan.part(each.text)) for each in readings(self.scan.text)[1:]]
+    def decoded(self, families: Sequence[Family]) -> list[tuple[Reading, Scan]]:
+        """Its other readings, unless none of them can have a cue of these families."""
+        if self._as_written and not any(map(self._as_written.cued, families)):
+            return []
+        if self._decoded is None:
+            self._decoded = [(each, Scan(each.text)) for each in readings(self._text)[1:]]
+        return self._decoded
 
 
 def _escaped_spans(text: str) -> Iterator[tuple[int, int]]:

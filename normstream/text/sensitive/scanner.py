@@ -12,9 +12,9 @@ from normstream.text.accounts import canonical_account
 from normstream.text.decoding import MAX_LAYERS, parse_container, readings
 from normstream.text.pairs import Place, pairs_in
 from normstream.text.search import LONG, surroundings
-from normstream.text.sensitive.cues import ALL_CUES, FAMILIES, OPAQUE, Scan, scan_of
+from normstream.text.sensitive.cues import ALL_CUES, FAMILIES, OPAQUE, SECRETS, Scan, scan_of
 from normstream.text.sensitive.keywords import classify_named
-from normstream.text.sensitive.patterns import Detector, Hit
+from normstream.text.sensitive.patterns import Hit
 from normstream.text.sensitive.personal_data import is_card
 from normstream.text.words import plain_character
 
@@ -138,6 +138,7 @@ class Scanner:
         self._kinds, self._sure = kinds, sure
         self._detectors = {each for each in ALL_CUES.detectors if not kinds.isdisjoint(each.kinds)}
         self._families = [each for each in FAMILIES if self._detectors.intersection(each.detectors)]
+        self._detectors.discard(OPAQUE)  # it only says that other readings may have cues
 
     def redact(self, value: Any, token: Token, depth: int = 0, named: Named | None = None) -> Any:
         """`depth` counts the layers of JSON-in-a-string around the value."""
@@ -157,21 +158,20 @@ class Scanner:
             return value if (text := self._redact_text(digits, token, depth)) is digits else text
         return value
 
-    def _cued(self, scan: Scan) -> list[Detector]:
-        wanted = self._detectors
-        return [each for family in self._families for each in scan.cued(family) if each in wanted]
+    def _is_cued(self, scan: Scan) -> bool:
+        for family in self._families:  # noqa: SIM110, since `any` takes twice as long
+            if not self._detectors.isdisjoint(scan.cued(family)):
+                return True
+        return False
 
     def _may_hold(self, text: str) -> bool:
         """Whether any reading of the text has a cue."""
-        scan = scan_of(text)
-        cued = self._cued(scan)
-        if cued != [OPAQUE]:
-            return bool(cued)
-        return any(
-            detector is not OPAQUE
+        if self._is_cued(scan := scan_of(text)):
+            return True
+        return OPAQUE in scan.cued(SECRETS) and any(
+            self._is_cued(Scan(reading.text))
             for start, end in surroundings(OPAQUE.cue, text, _LONGEST_CUE)
             for reading in readings(text[start:end])[1:]
-            for detector in self._cued(scan.part(reading.text))
         )
 
     def _prefilter(self, value: Any) -> bool:
@@ -237,7 +237,7 @@ class Scanner:
         # A part of the text can have only the cues that the whole has.
         cued = list(filter(scan.cued, self._families))
         for region in scan.escaped_regions():
-            for reading, decoded in region.decoded if any(map(region.scan.cued, cued)) else ():
+            for reading, decoded in region.decoded(cued):
                 for hit in self._hits_in(decoded):
                     start, end = (region.offset + at for at in reading.span(hit.start, hit.end))
                     found.append(Match(start, end, hit.kind, reading.text[hit.start : hit.end]))
