@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from normstream.engine.compiled_policy import BoundNorm, BoundTally, CompiledPolicy
+from normstream.evaluators.norm import FixedViolation
 from normstream.evaluators.norm import State as NormState
 from normstream.evaluators.reasons import quotable, without_secrets
 from normstream.evaluators.rules.clause import CompiledClause
@@ -31,10 +32,11 @@ class Findings(Struct):
     questions: list[tuple[BoundNorm, Unanswered]] = []
     demands: list[tuple[BoundTally, Demand]] = []
 
-    def add(self, clause: CompiledClause, finding: Finding) -> None:
+    def add(self, clause: CompiledClause, finding: Finding, *, quotes: bool = True) -> None:
+        """Unless it `quotes` the event, that need not be scanned for the reason's sake."""
         self.would_rank = max(self.would_rank, clause.rank)
         if finding.reason != clause.wording:
-            finding = without_secrets(finding, self.step)
+            finding = without_secrets(finding, self.step if quotes else None)
         self._note(clause, finding, clause.observed)
 
     def add_failure(self, bound: BoundNorm, error: Exception) -> None:
@@ -80,7 +82,8 @@ class Findings(Struct):
             try:
                 violation: Any = bound.check(step, states.get(bound.slot) or {})
                 if violation is not None:
-                    self.add(bound, bound.finding(*violation))
+                    quotes = type(violation) is not FixedViolation
+                    self.add(bound, bound.finding(*violation), quotes=quotes)
             except Unanswered as question:
                 self.questions.append((bound, question))
             except Exception as error:

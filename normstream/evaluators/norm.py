@@ -28,6 +28,10 @@ class Violation(NamedTuple):
     agents: Sequence[str] = ()  # those involved, if there are several
 
 
+class FixedViolation(Violation):
+    """One whose reason takes nothing from the event but its tool's name, so it holds no secret."""
+
+
 class Norm(Generic[S]):
     """Override `check`, and `commit` to remember. A ValueError in `__init__` is a load error."""
 

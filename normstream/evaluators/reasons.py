@@ -126,7 +126,7 @@ def stored_findings(findings: Sequence[Finding], event: Event) -> list[Finding]:
     return [finding.model_copy(update={"reason": reason}) for finding, reason in pairs]
 
 
-def without_secrets(finding: Finding, step: Step) -> Finding:
+def without_secrets(finding: Finding, step: Step | None) -> Finding:
     reason = _hide_known(_hide_shapes(finding.reason), _known(step))
     return finding if reason == finding.reason else finding.model_copy(update={"reason": reason})
 

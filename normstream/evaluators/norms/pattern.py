@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from normstream.evaluators.common.content_norm import ContentNorm, ContentSettings
-from normstream.evaluators.norm import State, Violation
+from normstream.evaluators.norm import FixedViolation, State, Violation
 from normstream.evaluators.reasons import quotable
 from normstream.evaluators.step import Step
 from normstream.schemas.decision import MASKABLE_FIELDS, Action
@@ -99,7 +99,7 @@ class Pattern(ContentNorm[PatternSettings]):
             self.require_whole(step)
             if (self._requires_of_all or event.kind == "message") and self.owes_form(step):
                 problem = self._missing_match(values)
-        return Violation(f"{self.subject(step)} {problem}", [event.id]) if problem else None
+        return FixedViolation(f"{self.subject(step)} {problem}", [event.id]) if problem else None
 
     def mask(self, step: Step) -> dict[str, Any]:
         path, changed = self._path, {}
