@@ -1,6 +1,7 @@
 """A finding of `flow` names the events that held the value."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -51,6 +52,13 @@ def test_the_order_of_the_words_is_not_stored():
     one.result("fetch", "the dog bit a man")
     other.result("fetch", "a man bit the dog")
     assert one.stored == other.stored
+
+
+def test_long_prose_leaves_room_for_addresses():
+    d = Driver(sinks={"send": "to"}, capacity=100)
+    d.result("fetch", " ".join(map("".join, product("abcdefgh", repeat=3))))
+    source = d.result("fetch", "eve@evil.org")
+    assert d.call("send", to="eve@evil.org").evidence == [source]
 
 
 def test_what_release_0_2_0_saw_is_still_evidence():

@@ -114,3 +114,10 @@ def test_finding_links_takes_linear_time(unit, no_collection):
         return time.process_time() - start
 
     assert seconds(80_000) < 24 * seconds(10_000) + 0.05
+
+
+@pytest.mark.parametrize(("more", "remembers"), [({}, False), ({"rendered": "mail"}, True)])
+def test_a_norm_for_calls_remembers_links_only_if_it_checks_some(more, remembers):
+    d = Driver(confidential="hr", external="post", kind="tool_call", **more)
+    d.result("fetch", "See https://example.com/a")
+    assert ('"links"' in d.stored) == remembers

@@ -3,30 +3,34 @@
 from collections.abc import Container, Iterator
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import BeforeValidator, Field, StrictFloat, StrictInt, model_validator
 
 from normstream.evaluators.named_list import not_loaded
 from normstream.evaluators.norm import Norm, State, Violation
 from normstream.evaluators.norms.flow.allow_list import AllowList, ListInAllow, WithLists
+from normstream.evaluators.norms.flow.extraction import (
+    content_of,
+    links_of,
+    outgoing_text,
+    read_as_yaml,
+)
 from normstream.evaluators.norms.flow.fields import FieldsByTool, NamedField, ToolFields
-from normstream.evaluators.norms.flow.links import Link, LinkOrigins, links_in
+from normstream.evaluators.norms.flow.links import LinkOrigins
 from normstream.evaluators.norms.flow.provenance import Origins, Vouched, texts_in
 from normstream.evaluators.norms.flow.sightings import Sightings, index_of
 from normstream.evaluators.norms.flow.taint import Secrets, squeeze
-from normstream.evaluators.norms.flow.tokens import BREAK, scalar_text, tokens
+from normstream.evaluators.norms.flow.tokens import BREAK, tokens
 from normstream.evaluators.reasons import hidden_part
 from normstream.evaluators.rules.conditions import compile_condition
-from normstream.evaluators.rules.fields import Unknown, leaves, repeats_a_key, require
+from normstream.evaluators.rules.fields import Unknown, repeats_a_key, require
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.evaluators.step import Step
-from normstream.policy.yaml_values import YamlMistake, read_yaml
 from normstream.schemas.conditions import Condition, parse_condition, paths_in
 from normstream.schemas.event import USER
 from normstream.schemas.json_values import digest_of
 from normstream.schemas.policy import NormSettings, Policy
 from normstream.schemas.settings import Globs, Text
-from normstream.text.decoding import decoded, parse_container
+from normstream.text.decoding import decoded
 from normstream.text.pairs import named_values
 
 _MAX_CALLS = 1000
@@ -159,7 +163,7 @@ class Flow(Norm[FlowSettings]):
         if event.kind == "tool_call":
             self.stopped(step, state)
         elif event.kind == "message" and self._is_user(event.agent):
-            self._writable(state, "user").add(texts_in(_content(step)), self.settings.capacity)
+            self._writable(state, "user").add(texts_in(content_of(step)), self.settings.capacity)
         else:
             if self._guards:
                 self._note_origins(step, state)
@@ -219,20 +223,20 @@ class Flow(Norm[FlowSettings]):
         if fields and not (event.error or event.truncated or unsure):
             is_echo = self._origins(step, state).echoes_of(args)
             whole = any(field.whole for field in fields)
-            found = [_content(step)] if whole else list(self._read(step, fields))
+            found = [content_of(step)] if whole else list(self._read(step, fields))
             texts = texts_in([value for value in found if type(value) is not Unknown])
             self._writable(state, "tools").add(texts, self.settings.capacity, is_echo)
             if whole:
                 return
         if "flow.seen" not in step.memo:
-            step.memo["flow.seen"] = index_of(texts_in([_content(step), event.error]))
+            step.memo["flow.seen"] = index_of(texts_in([content_of(step), event.error]))
         seen = Sightings(state.setdefault("seen", {}))
         seen.add(step.memo["flow.seen"], event.id, self.settings.capacity)
 
     def _read(self, step: Step, fields: list[NamedField]) -> Iterator[Any]:
         if self.settings.result_format == "yaml" and isinstance(step.data, str):
             if "flow.yaml" not in step.memo:
-                step.memo["flow.yaml"] = _read_as_yaml(step)
+                step.memo["flow.yaml"] = read_as_yaml(step)
             step = step.memo["flow.yaml"]
         for field in fields:
             yield from field.values(step)
@@ -258,8 +262,8 @@ class Flow(Norm[FlowSettings]):
     def _note_links(self, step: Step, state: State) -> None:
         """Records each link as given, unless an agent that knew confidential content shaped it."""
         event, secrets = step.event, Secrets(state.get("secrets", {}))
-        carried = [event.args] if event.kind == "tool_call" else [_content(step), event.error]
-        links = _links_in(step, carried)
+        carried = [event.args] if event.kind == "tool_call" else [content_of(step), event.error]
+        links = links_of(step, carried)
         if event.kind == "tool_result":
             # A tool may build a link from its arguments, as a chart service does.
             fed = state.get("fed", [])
@@ -269,13 +273,13 @@ class Flow(Norm[FlowSettings]):
             given = True
         elif not secrets.trail_to(event.agent):
             # It may have found confidential content in a file that another agent wrote.
-            given = not (links and secrets.source_of(_outgoing(carried)))
+            given = not (links and secrets.source_of(outgoing_text(carried)))
         elif event.kind == "message":
             given = False
         else:
             given = any(field.whole for field in self._external.of(step.tool))  # it has left
             watched = not given and len(state.get("fed", ())) < _MAX_CALLS
-            if watched and secrets.source_of(_outgoing(carried)):
+            if watched and secrets.source_of(outgoing_text(carried)):
                 state.setdefault("fed", []).append(event.id)
         if links:
             origins = LinkOrigins(state.setdefault("links", {}))
@@ -287,12 +291,12 @@ class Flow(Norm[FlowSettings]):
         if not (self._checks_links and state.get("secrets")) or self._is_user(event.agent):
             return None
         if event.kind == "message":
-            values = [_content(step)]
+            values = [content_of(step)]
         else:
             fields = self._rendered.of(step.tool)
             values = [require(value) for field in fields for value in field.values(step)]
         origins = LinkOrigins(state.get("links", {}))
-        made = [link for link in _links_in(step, values) if not origins.was_given(link)]
+        made = [link for link in links_of(step, values) if not origins.was_given(link)]
         made = [link for link in made if link.listed_as not in self._allowed(step)]
         if not made:
             return None
@@ -321,7 +325,7 @@ class Flow(Norm[FlowSettings]):
         if not fields and step.tool is not None:
             # Another agent may have left it in a file or a queue.
             watch = self.settings.strict and not secrets.trail_to(event.agent)
-            if watch and (source := secrets.source_of(_outgoing(_content(step)))):
+            if watch and (source := secrets.source_of(outgoing_text(content_of(step)))):
                 secrets.reach(event.agent, [source, event.id])
             return
         secrets.reach(event.agent, [event.id])
@@ -330,7 +334,7 @@ class Flow(Norm[FlowSettings]):
         named = bool(fields) and not any(field.whole for field in fields)
         found = list(self._read_anywhere(step, fields)) if named else []
         if not named or repeats_a_key(step) or any(type(value) is Unknown for value in found):
-            found, named = [_content(step)], False
+            found, named = [content_of(step)], False
         user = self._vouched(state, "user")
         asked = {squeeze(decoded(text)) for text in texts_in(step.call and step.call.args)}
 
@@ -349,7 +353,7 @@ class Flow(Norm[FlowSettings]):
             outside = self._is_outsider(event.to) if event.to else self.settings.external_recipients
             if not outside or self._is_user(event.agent):
                 return None
-            sink, values = event.to or "a message without a recipient", [_content(step)]
+            sink, values = event.to or "a message without a recipient", [content_of(step)]
         elif fields := self._external.of(step.tool):
             sink = str(step.tool)
             values = [require(value) for field in fields for value in field.values(step)]
@@ -365,45 +369,8 @@ class Flow(Norm[FlowSettings]):
         if secrets.unrecorded:
             reason = f"more confidential content was read than can be tracked, so {sink} is closed"
             return Violation(f"{reason}; start a new conversation", [secrets.unrecorded])
-        if source := secrets.source_of(_outgoing(values)):
+        if source := secrets.source_of(outgoing_text(values)):
             # The reason is stored and shown, so it does not quote what it found.
             reason = f"this would pass confidential content to {sink}; leave that content out"
             return Violation(reason, trail if trail[:1] == [source] else [source])
         return None
-
-
-def _content(step: Step) -> Any:
-    """The content as parsed JSON, or as text if parsing would drop the value of a repeated key."""
-    parsed = isinstance(step.data, dict | list | str) and not repeats_a_key(step)
-    return step.data if parsed else step.event.content
-
-
-def _links_in(step: Step, values: list[Any]) -> list[Link]:
-    """`check`, `commit` and other `flow` norms mostly ask about the same texts."""
-    found: dict[tuple[str, ...], list[Link]] = step.memo.setdefault("flow.links", {})
-    if (texts := tuple(texts_in(values))) not in found:
-        found[texts] = links_in(texts)
-    return found[texts]
-
-
-def _outgoing(value: Any) -> str:
-    """All values joined, so that a secret split over several is found, and then the keys."""
-    parts = [*map(scalar_text, leaves(value)), *_keys(value)]
-    inside = [text for part in parts if parse_container(part) for text in texts_in(part)]
-    return "\n".join([*parts, *inside])
-
-
-def _keys(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _keys(item)
-
-
-def _read_as_yaml(step: Step) -> Step:
-    try:
-        content = read_yaml(step.text.encode())
-    except (YamlMistake, yaml.YAMLError):
-        return step
-    return Step(step.event.model_copy(update={"content": content}), step.now)

@@ -45,24 +45,24 @@ def _respellings(text: str, marked: str) -> list[str]:
     """Values that are written in groups or with escapes, as a tool would be given them."""
     found = grouped_values(text)
     if (plain := decoded(marked)) != marked:
-        changed = sorted(set(plain.split(_APART)).difference(marked.split(_APART)))
+        changed = list(filterfalse(set(marked.split(_APART)).__contains__, plain.split(_APART)))
         found += [*changed, *grouped_values(_APART.join(changed))]
     return found
 
 
 def _without_wide_marks(marked: str) -> str:
     pieces = marked.split(_APART)
-    wide = " ".join(chunks(_APART.join(sorted(filterfalse(str.isascii, pieces)))))
+    wide = " ".join(chunks(_APART.join(filterfalse(str.isascii, pieces))))
     wide = _WIDE_SIGNS.sub(lambda sign: "" if sign[1] else " ", wide.lower())
     return " ".join([*filter(str.isascii, pieces), wide])
 
 
 def _terms(text: str, *, respelled: bool) -> tuple[set[bytes], set[bytes]]:
     """The plain words, and all other terms. `respelled` adds other spellings of some."""
-    pieces = set(_encoded(text).translate(_FIRST_CUT).split())
+    pieces = dict.fromkeys(_encoded(text).translate(_FIRST_CUT).split())
     words = set(filter(bytes.isalpha, pieces))
-    # Little of the text is left for the slower steps. None depends on the order of the pieces.
-    marked = _APART.encode().join(pieces - words).decode()
+    # Only the distinct pieces with digits or marks go through the slower steps.
+    marked = _APART.encode().join(filterfalse(bytes.isalpha, pieces)).decode()
     if respelled:
         marked = _APART.join([marked, *_respellings(text, marked)])
     if not marked.isascii():
