@@ -62,7 +62,8 @@ def _terms(text: str, *, respelled: bool) -> tuple[set[bytes], set[bytes]]:
     pieces = dict.fromkeys(_encoded(text).translate(_FIRST_CUT).split())
     words = set(filter(bytes.isalpha, pieces))
     # Only the distinct pieces with digits or marks go through the slower steps.
-    marked = _APART.encode().join(filterfalse(bytes.isalpha, pieces)).decode()
+    others: list[bytes] = list(filterfalse(bytes.isalpha, pieces))
+    marked = _APART.encode().join(others).decode()
     if respelled:
         marked = _APART.join([marked, *_respellings(text, marked)])
     if not marked.isascii():
