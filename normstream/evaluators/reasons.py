@@ -58,7 +58,9 @@ def excerpt(text: str, length: int = 300) -> str:
 
 def hidden_value(text: str, path: Path, step: Step | None = None) -> str:
     """The value of a field, with `[kind]` in place of each secret, or of all of it."""
-    known = _known(step)
+    # A name is no reason to scan its event, which may be long.
+    is_unread = path.root in NAME_FIELDS and step is not None and SLOT not in step.memo
+    known = _known(None if is_unread else step)
     if kind := secret_kind(path) or (known.kinds and known.kind_of(text)):
         return name_of_kind(kind, text)
     return _hide_known(_hide_shapes(text), known)

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from normstream.evaluators.language.speech_acts import DETERMINERS, Clause, force, read_clauses
 from normstream.schemas.json_values import digest
+from normstream.text.memo import Memo
 from normstream.text.sensitive.field_names import is_secret_key
 from normstream.text.words import Phrases, inflection, name_words, negated, stem, word_set
 
@@ -38,6 +40,7 @@ _WORK = frozenset(
 _NOT_ADVERBS_OF_MANNER = word_set("simply shortly completely")
 _OBJECT_WORDS = 5
 _AUXILIARIES = word_set("do must should shall to can could would will")
+_FIRST_WORD: Memo[str, list[str]] = Memo(lambda name: name_words(name)[:1], 8192)
 _PROPER_NOUN = re.compile(r"[A-Z](?<=[a-z,][ \u2014].)[a-z]+")
 
 
@@ -53,7 +56,7 @@ def instructions(
 ) -> Iterator[Instruction]:
     """With `standing` the text is known to be an instruction, however it is put."""
     named = (*agents, *set(_PROPER_NOUN.findall(text)))
-    names = {word for name in named for word in name_words(name)[:1]}
+    names = {word for name in named for word in _FIRST_WORD[name]}
     for clause in read_clauses(text):
         said = clause.said
         verb = _ordered_verb(clause, names)
@@ -125,8 +128,8 @@ def _is_manner(said: list[str], start: int, end: int, standing: bool) -> bool:
 def _without_secrets(about: list[str]) -> list[str]:
     """Values that may be secret, such as those after "password", are kept only as digests."""
     kept, is_secret = [], False
-    for word in about:
+    for before, word in pairwise(["", *about]):
+        is_secret = is_secret or before == "key" or is_secret_key(before)
         is_plain = word.isalpha() and len(word) <= 16 and not is_secret
         kept.append(word if is_plain else "#" + digest(word.encode())[:4])
-        is_secret = is_secret or word == "key" or is_secret_key(word)
     return kept

@@ -7,7 +7,6 @@ anchor. A detector with no anchors has a short cue, which Hyperscan looks for as
 
 import re
 from collections.abc import Iterable, Sequence
-from string import ascii_letters, digits
 from typing import NamedTuple
 
 from normstream.text.multi_pattern import PatternSet
@@ -20,7 +19,7 @@ ANCHORED_FROM = 16_000
 _TINY = 200  # bytes; RE2 reads fewer in the time that a call of Hyperscan takes
 # Apart from one run of padding and one long word on each side, a cue's match is short.
 _NEAR, _FAR = 48, 64  # bytes from the anchor to the run, and beyond it
-_WORD = f"{ascii_letters}{digits}_.-".encode()
+_WORD = bytes(range(33, 127)).replace(b'"', b"")
 _PADDING = b' +\t\\"'
 _RUN_AHEAD = re.compile(rb'(?:[^A-Za-z0-9\\]++|\\[nrt]?)*+[^\s"]*+')
 

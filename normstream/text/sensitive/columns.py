@@ -115,12 +115,14 @@ def _find_in_json(text: str, depth: int = 0) -> Iterator[Hit]:
         if isinstance(value, str | int) and (classified := classify_named(name, value))
     }
     for scalar in _JSON_SCALAR.finditer(inner) if found else ():
-        left, right = scalar.span(scalar.lastindex or 0)
-        is_plain = scalar.lastindex and "\\" not in scalar[1]
-        if classified := found.get(scalar[1] if is_plain else parse_json(scalar[0])):
+        string = scalar[1]
+        is_plain = string is not None and "\\" not in string
+        if classified := found.get(string if is_plain else parse_json(scalar[0])):
+            left, right = scalar.span(scalar.lastindex or 0)
             yield Hit(classified[0], start + left, start + right, classified[1])
-        elif '\\"' in (scalar[1] or "") and depth < MAX_LAYERS:
-            unescaped = readings(scalar[1])[1]
+        elif not is_plain and '\\"' in (string or "") and depth < MAX_LAYERS:
+            left = scalar.start(1)
+            unescaped = readings(string)[1]
             for kind, first, last, sure in _find_in_json(unescaped.text, depth + 1):
                 first, last = unescaped.span(first, last)
                 yield Hit(kind, start + left + first, start + left + last, sure)
