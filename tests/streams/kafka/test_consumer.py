@@ -88,7 +88,8 @@ async def test_a_partition_that_is_opened_again_gives_nothing_from_its_old_posit
 async def test_an_offset_that_is_not_on_the_log_is_reported(scheduler):
     scheduler.fetcher.open(0, 7)
     await asyncio.wait_for(scheduler.wait(), 60)
-    assert next(scheduler.turns()).is_gone
+    queue, size = next(scheduler.turns())
+    assert queue.is_gone and not size
 
 
 async def test_a_commit_is_read_back_with_its_metadata(scheduler):
@@ -146,12 +147,15 @@ async def test_a_dead_broker_that_is_still_listed_holds_up_no_request(tmp_path, 
                 assert topics.names.events in await topics.names.counts(admin)
 
 
-async def test_records_that_a_broker_refuses_arrive_in_order_once_it_takes_them(topics, prefix):
+@pytest.mark.parametrize("interval", [0, 0.01])
+async def test_records_that_a_broker_refuses_arrive_in_order_once_it_takes_them(
+    topics, prefix, interval
+):
     name, values = f"{prefix}.small", [b"x" * 5000, b"after"]
     async with topics.brokers.admin() as admin:
         await admin.create_topic(name, 1, 1, {"max.message.bytes": "1000"})
         await admin.end_offsets([(name, 0)])
-    producer = BatchProducer(topics.brokers)
+    producer = BatchProducer(topics.brokers, interval=interval)
     await producer.connect()
     for value in values:
         producer.put(name, 0, None, value, [])

@@ -1,4 +1,9 @@
-"""An idempotent producer that keeps each partition's order, and never gives up on a record."""
+"""A producer that never gives up on a record. By default it is idempotent, and keeps their order.
+
+librdkafka's idempotent producer has a costly habit. While five records of a partition are in flight
+and another is queued, its thread spins until the broker answers. Each of the two options of
+`BatchProducer` avoids that, for a busy stream of one kind.
+"""
 
 import asyncio
 import logging
@@ -6,6 +11,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Producer
@@ -17,10 +23,18 @@ from normstream.streams.kafka.transport.blocking import close_client
 from normstream.streams.kafka.transport.connection import Brokers
 
 _OVERHEAD = 200  # bytes that a queued record takes besides its value
-_REPORT_SECONDS = 0.05  # between looks at the delivery reports, while nobody waits for one
-_FLUSH_SECONDS = 0.001  # and while somebody does
+_IDLE_SECONDS = 0.25  # between looks at the delivery reports, while none is expected
+_REPORT_SECONDS = 0.05  # while nobody waits for one
+_FLUSH_SECONDS = 0.002  # and while somebody does
+_BURST_MS = 4  # time to hand a burst to the client, so that it leaves as one batch
 _RETRY_SECONDS = 0.5
 _STALL_SECONDS = 2.0  # without an acknowledgement, after which it reports an error
+_ORDERED = {
+    "enable.idempotence": True,
+    "enable.gapless.guarantee": True,  # no record is stored after one that was refused
+}
+# A broker serves a connection's requests one by one, so records lose little by sharing the next.
+_UNORDERED = {"acks": "all", "max.in.flight": 2}
 
 logger = logging.getLogger("normstream")
 
@@ -32,36 +46,45 @@ class _PartitionBuffer:
         self.topic, self.partition = topic, partition
         self.records: deque[tuple[bytes | None, bytes | None, Headers]] = deque()
         self.acknowledged = self.acknowledged_bytes = 0
+        self.sent = 0  # records are numbered from 0, and the client has those before this one
+        self.early: set[int] = set()  # acknowledged before an older record
         self.error: KafkaError | None = None  # once set, later reports don't count
         self.last_report: Any = None
         self.progress_at = time.monotonic()
 
-    def on_delivery(self, error: KafkaError | None, message: Any) -> None:
+    def on_delivery(self, number: int, error: KafkaError | None, message: Any) -> None:
         self.error = self.error or error
         if self.error is None:
-            self.acknowledged_bytes += _OVERHEAD + len(self.records.popleft()[1] or b"")
-            self.acknowledged += 1
             self.last_report = message
+            self.early.add(number)
+            while self.acknowledged in self.early:
+                self.early.remove(self.acknowledged)
+                self.acknowledged_bytes += _OVERHEAD + len(self.records.popleft()[1] or b"")
+                self.acknowledged += 1
 
 
 class BatchProducer:
     """Belongs to one event loop, but any thread may `put`.
 
     librdkafka retries by itself until a broker refuses a record for good. Then a new client sends
-    all that is unacknowledged again. `linger` trades seconds of delay for fuller batches.
+    all that is unacknowledged again.
+
+    With an `interval`, records leave in bursts that are that many seconds apart, and only the
+    loop's own thread may `put`. Unless it is `ordered`, a retry may repeat or reorder records.
     """
 
-    def __init__(self, brokers: Brokers, linger: float = 0.0) -> None:
+    def __init__(self, brokers: Brokers, *, interval: float = 0.0, ordered: bool = True) -> None:
         self.last_error: str | None = None  # why records are waiting
         self.clock_lead = 0.0  # how far the brokers' clock is ahead of this machine's
-        self._brokers, self._linger = brokers, linger
+        self._brokers, self._interval, self._ordered = brokers, interval, ordered
         self._buffers: dict[tuple[str, int], _PartitionBuffer] = {}
         self._put_bytes = self._acknowledged_bytes = 0
         self._lock = threading.Lock()
         self._client: Any = None
         self._connection_error: KafkaError | None = None
         self._flushes: list[tuple[dict[_PartitionBuffer, int], asyncio.Future[None]]] = []
-        self._flush_wanted = asyncio.Event()
+        self._wake = asyncio.Event()
+        self._is_idle = True  # the last look found nothing to send or to acknowledge
         self._reporting: asyncio.Task[None] | None = None
 
     @property
@@ -84,7 +107,10 @@ class BatchProducer:
                 buffer = self._buffers[topic, partition] = _PartitionBuffer(topic, partition)
             buffer.records.append((key, value, headers))
             self._put_bytes += _OVERHEAD + len(value or b"")
-            self._send(buffer, key, value, headers)
+            if not self._interval:
+                self._send(buffer, key, value, headers)
+            elif self._is_idle:
+                self._wake.set()
 
     def flushed(self, topic: str | None = None) -> asyncio.Future[None]:
         """Done when all that has been put so far, or put on one topic, is acknowledged."""
@@ -95,7 +121,8 @@ class BatchProducer:
         }
         self._flushes.append((targets, done := asyncio.get_running_loop().create_future()))
         self._finish_flushes()
-        self._flush_wanted.set()
+        if targets:
+            self._wake.set()
         return done
 
     async def close(self, timeout: float) -> list[Headers]:
@@ -111,20 +138,28 @@ class BatchProducer:
         self, buffer: _PartitionBuffer, key: bytes | None, value: bytes | None, headers: Headers
     ) -> None:
         if self._client is not None and buffer.error is None:
+            report = partial(buffer.on_delivery, buffer.sent)
+            buffer.sent += 1
             try:
                 self._client.produce(
-                    buffer.topic, value, key, buffer.partition, buffer.on_delivery, headers=headers
+                    buffer.topic, value, key, buffer.partition, report, headers=headers
                 )
             except KafkaException as error:
                 buffer.error = error.args[0]
 
+    def _send_bursts(self) -> None:
+        """Sends the records of each partition that has none in flight."""
+        for buffer in self._buffers.values():
+            if buffer.sent == buffer.acknowledged:
+                for record in buffer.records:
+                    self._send(buffer, *record)
+
     async def _start_client(self) -> None:
         config = await self._brokers.config() | {
-            "enable.idempotence": True,
-            "enable.gapless.guarantee": True,  # no record is stored after one that was refused
+            **(_ORDERED if self._ordered else _UNORDERED),
             "message.timeout.ms": 0,  # never
             "request.timeout.ms": REQUEST_SECONDS * 1000,
-            "linger.ms": self._linger * 1000,
+            "linger.ms": _BURST_MS if self._interval else 0,
             "batch.size": 512 << 10,
             "message.max.bytes": 8 << 20,
             "queue.buffering.max.messages": 0,  # no limit, because callers watch `size`
@@ -134,9 +169,8 @@ class BatchProducer:
         with self._brokers.failing_clearly(), self._lock:
             self._client = Producer(config)
             for buffer in self._buffers.values():
-                buffer.error = None
-                for record in buffer.records:
-                    self._send(buffer, *record)
+                buffer.error, buffer.sent, buffer.early = None, buffer.acknowledged, set()
+            self._send_bursts()
 
     async def _stop_client(self) -> None:
         with self._lock:
@@ -144,7 +178,7 @@ class BatchProducer:
         if client is not None:
             client.purge(blocking=False)
             for buffer in list(self._buffers.values()):  # so that its last reports change nothing
-                buffer.on_delivery(KafkaError(KafkaError._PURGE_QUEUE), None)
+                buffer.error = KafkaError(KafkaError._PURGE_QUEUE)
             await close_client(client.close)
 
     def _note_connection_error(self, error: KafkaError) -> None:
@@ -155,16 +189,22 @@ class BatchProducer:
         """Polls on a timer: a thread that woke for each report would cost more than the send."""
         loop = asyncio.get_running_loop()
         while True:
-            if self._flushes:
-                await asyncio.sleep(_FLUSH_SECONDS if self.last_error is None else _REPORT_SECONDS)
-            else:
-                self._flush_wanted.clear()
-                timer = loop.call_later(_REPORT_SECONDS, self._flush_wanted.set)
-                await self._flush_wanted.wait()
-                timer.cancel()
+            timer = loop.call_later(self._seconds_to_next_look(), self._wake.set)
+            await self._wake.wait()
+            self._wake.clear()
+            timer.cancel()
+            was_empty = not self.size
             if (refusal := self._read_reports()) is not None:
                 self._report(self._brokers.describe(refusal))
                 await self._restart_client()
+            elif self._interval:
+                self._send_bursts()
+            self._is_idle = was_empty and not self.size
+
+    def _seconds_to_next_look(self) -> float:
+        if self._flushes and self.last_error is None:
+            return _FLUSH_SECONDS
+        return _IDLE_SECONDS if self._is_idle else self._interval or _REPORT_SECONDS
 
     def _read_reports(self) -> KafkaError | None:
         """Returns the error, if the client can't go on."""
@@ -175,7 +215,7 @@ class BatchProducer:
             refusal = error.args[0]
         buffers, now = list(self._buffers.values()), time.monotonic()
         for buffer in buffers:
-            if buffer.last_report is not None or not buffer.records:
+            if buffer.last_report is not None or not buffer.records or self._is_idle:
                 buffer.progress_at = now
             if buffer.last_report is not None:
                 kind, milliseconds = buffer.last_report.timestamp()

@@ -115,8 +115,8 @@ class PartitionConsumer:
         messages = self._pop(queue, len(queue.messages))
         return [fetched_of(each) for each in messages if text in (each.value() or b"")]
 
-    def poll(self, timeout: float = 0.0) -> None:
-        """Fills the queues with what has come. It blocks for up to `timeout` if nothing has."""
+    def poll(self, timeout: float = 0.0) -> bool:
+        """Fills the queues, and says whether anything came. It waits up to `timeout` for that."""
         if self._waiting is None:
             self._before_poll()
             first = self._client.poll(timeout)
@@ -124,9 +124,10 @@ class PartitionConsumer:
             waited, self._waiting = self._waiting, None
             first = waited.result()
         else:
-            return
+            return False
         if first is not None:
             self._distribute([first, *self._client.consume(_AT_ONCE, 0)])
+        return first is not None
 
     async def fetch(self, timeout: float = _POLL_SECONDS) -> None:
         """Like `poll`, but waits a short while on a thread. Cancelling it loses nothing."""

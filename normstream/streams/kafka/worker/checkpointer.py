@@ -79,9 +79,13 @@ class Checkpointer:
         self.is_unsaved = False  # the stored checkpoints are lost, and no new one is complete yet
         self._writing: asyncio.Task[None] | None = None
 
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None and not self._writing.done()
+
     def maybe_checkpoint(self) -> None:
         task, now = self._task, monotonic()
-        if (self._writing and not self._writing.done()) or task.is_rebuilding:
+        if self.is_writing or task.is_rebuilding:
             return
         if now >= self._due or (self._has_many_changes and now >= self._retry_at):
             self._due = now + self._interval

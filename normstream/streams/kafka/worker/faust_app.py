@@ -24,7 +24,8 @@ from normstream.schemas.errors import Unavailable
 from normstream.streams.kafka.topics import Topics
 from normstream.streams.kafka.transport.admin import REQUEST_SECONDS
 from normstream.streams.kafka.transport.connection import Brokers
-from normstream.streams.kafka.transport.consumer import PartitionConsumer, Queue
+from normstream.streams.kafka.transport.consumer import PartitionConsumer
+from normstream.streams.kafka.worker.scheduler import Turn
 from normstream.streams.spill_store import Spool
 
 _HEARTBEAT_MS = 250  # also how long the other workers take to notice a rebalance
@@ -48,9 +49,9 @@ class Owner(Protocol):
 
     def recovered(self, partition: int, records: Mapping[str, bytes]) -> None: ...
 
-    async def turns(self) -> Iterable[Queue]: ...
+    async def turns(self, is_joining: Callable[[], bool]) -> Iterable[Turn]: ...
 
-    def decide(self, turns: Iterable[Queue]) -> None: ...
+    def decide(self, turns: Iterable[Turn]) -> None: ...
 
 
 class App(faust.App):
@@ -85,7 +86,7 @@ class App(faust.App):
         self._table = self.Table("checkpoints", changelog_topic=changelog)
 
         @self.agent(_SliceChannel(self), name="decide")
-        async def decide(stream: AsyncIterable[Iterable[Queue]]) -> None:
+        async def decide(stream: AsyncIterable[Iterable[Turn]]) -> None:
             async for turns in stream:
                 owner.decide(turns)
 
@@ -149,7 +150,7 @@ class _SliceChannel(faust.Channel):  # type: ignore[type-arg]
         app: Any = self.app
         if app.is_joining:  # each changelog record takes Faust a dozen rounds of the loop
             await asyncio.sleep(_JOINING_SECONDS)
-        turns = await app.owner.turns()
+        turns = await app.owner.turns(lambda: app.is_joining)
         app._notice_pause()
         # After a long pause, wait for a heartbeat to show whether the partitions are still ours.
         # If they are not, deciding would list requests for approval that the new owner has closed.

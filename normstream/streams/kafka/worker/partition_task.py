@@ -28,12 +28,9 @@ from normstream.streams.kafka.records import (
 from normstream.streams.kafka.worker.checkpoint_store import LogPosition, StateLost
 from normstream.streams.kafka.worker.ledger_task import LedgerTask, crash_rejection
 from normstream.streams.kafka.worker.publisher import OutputPublisher
-from normstream.streams.kafka.worker.scheduler import weighted_cpu_time
 from normstream.streams.questions import QuestionTasks
 from normstream.streams.telemetry.tracing import trace_decision
 
-_MAX_BATCH = 32  # records; few enough to stay in the CPU cache until they are encoded
-_BATCH_SECONDS = 0.002
 _BACKLOG_SECONDS = 0.03  # of delay, from which the ledger reads ahead
 _TICK_RETRY_SECONDS = 0.25  # a tick can land before its deadline by the broker's clock
 
@@ -62,12 +59,12 @@ class PartitionTask:
         self.number, self.engine, self.ledger, self.end = number, engine, ledger, end
         engine.report_budgets_of(ledger.engine)
         self.is_recovering = True
-        self.batch_size = 1  # adapts, so that one batch never delays other partitions for long
         self._publisher = publisher
         self.next, self._time, self._forged = start.next, start.time, start.forged
         self._start = start.next
         self._published = published if published.next > start.next else None
         self._questions = QuestionTasks(answerer, self._seconds_until, self._append_answer)
+        self._unanswered: set[str] = set()
         self._last_copied = 0  # the last control record that this task appended
         self._next_tick_at = 0.0
 
@@ -79,9 +76,12 @@ class PartitionTask:
     def is_rebuilding(self) -> bool:
         return self._published is not None
 
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._unanswered)
+
     def process(self, batch: list[Fetched]) -> None:
         """Raises StateLost, or PolicyError if it can't run the policy."""
-        started, count = weighted_cpu_time(), len(batch)
         if batch[0].offset < self.next:
             batch = self._skip_checkpointed(batch)
         while batch and self._published is not None:
@@ -93,8 +93,6 @@ class PartitionTask:
         self._publish(self._apply_batch(batch, publish=True))
         if self.is_recovering and self.next >= self.end:
             self.finish_recovery()
-        fitting = int(count * _BATCH_SECONDS / max(weighted_cpu_time() - started, 1e-6))
-        self.batch_size = max(1, min(fitting, 2 * self.batch_size, _MAX_BATCH))
 
     def needs_read_ahead(self, changes: Mapping[int, records.Control]) -> bool:
         """Given that records are queued, whether they may be delaying somebody's reservation."""
@@ -250,12 +248,14 @@ class PartitionTask:
 
     def _ask(self, question: Question) -> None:
         if not self.is_recovering:
+            self._unanswered.add(question.id)
             self._questions.ask(question)
 
     def _seconds_until(self, deadline: float) -> float:
         return self.engine.seconds_until(deadline, self._publisher.log_time())
 
     def _append_answer(self, answer: Answer, question: Question, seconds: float) -> None:
+        self._unanswered.discard(question.id)
         self._publisher.sign_and_append(answer, self.number)
         outcome = "ok" if answer.error is None else "error"
         self._publisher.metrics.answers.labels(question.kind, outcome).observe(seconds)

@@ -14,9 +14,7 @@ from normstream.streams.kafka.transport.connection import Brokers
 from normstream.streams.kafka.worker.metrics import Metrics
 from normstream.streams.signing import Keyring
 
-_LINGER = 0.02
-_BUSY_LINGER = 0.002
-_BUSY_GAP = 0.0004  # mean seconds between replies, under which they are worth batching
+_BULK_SECONDS = 0.04  # between bursts of decisions, each of which costs a request for a partition
 _KEPT_OF_UNREADABLE = 2_000_000
 
 logger = logging.getLogger("normstream")
@@ -38,19 +36,24 @@ class OutputPublisher:
         self.reply_partitions = counts[topics.replies]
         self.brokers, self.events_topic, self._topics = brokers, topics.events, topics
         # Separate producers, so that what somebody waits for never queues behind decisions.
-        self._urgent, self._bulk = BatchProducer(brokers), BatchProducer(brokers, _LINGER)
-        self._busy = BatchProducer(brokers, _BUSY_LINGER)  # for replies, when they come fast
-        self._producers = (self._urgent, self._busy, self._bulk)
-        self._replied_at, self._reply_gap = 0.0, 2 * _BUSY_GAP
+        self._urgent = BatchProducer(brokers)
+        self._bulk = BatchProducer(brokers, interval=_BULK_SECONDS)
+        # A caller has only one final reply, and ignores whatever comes after it.
+        self._replies = BatchProducer(brokers, ordered=False)
+        self._producers = (self._urgent, self._replies, self._bulk)
         self._after_approvals: set[asyncio.Task[None]] = set()
 
     @property
     def size(self) -> int:
-        return self._urgent.size + self._busy.size + self._bulk.size
+        return self._urgent.size + self._replies.size + self._bulk.size
 
     @property
     def last_error(self) -> str | None:
-        return self._urgent.last_error or self._busy.last_error or self._bulk.last_error
+        return self._urgent.last_error or self._replies.last_error or self._bulk.last_error
+
+    @property
+    def is_holding_replies(self) -> bool:
+        return bool(self._after_approvals)
 
     def log_time(self) -> float:
         """The brokers' clock, by which deadlines fall."""
@@ -76,9 +79,7 @@ class OutputPublisher:
         number = caller.partition(".")[0]
         if number.isdecimal() and self._fits(data, "reply"):
             partition = int(number) % self.reply_partitions
-            self._reply_producer().put(
-                self._topics.replies, partition, caller.encode(), data, headers
-            )
+            self._replies.put(self._topics.replies, partition, caller.encode(), data, headers)
 
     def approvals(
         self, changes: list[Approval | ApprovalClosed], replies: list[tuple[str, bytes, Headers]]
@@ -116,16 +117,6 @@ class OutputPublisher:
 
     def propose(self, data: bytes, headers: Headers) -> None:
         self._urgent.put(self._topics.control, 0, None, data, headers)
-
-    def _reply_producer(self) -> BatchProducer:
-        """A request for each reply is quickest, but costs more than a busy worker can spare.
-
-        Replies may then overtake each other, which is safe: a caller has only one final reply.
-        """
-        was, self._replied_at = self._replied_at, time.monotonic()
-        gap = min(self._replied_at - was, 4 * _BUSY_GAP)
-        self._reply_gap += (gap - self._reply_gap) / 8
-        return self._busy if self._reply_gap < _BUSY_GAP else self._urgent
 
     def _put(self, record: Record, data: bytes, partition: int, headers: Headers) -> None:
         key = key_of(record)

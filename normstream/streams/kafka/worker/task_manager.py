@@ -13,14 +13,13 @@ from normstream.judges.dispatcher import Answerer
 from normstream.schemas.errors import NormstreamError
 from normstream.schemas.records import Control
 from normstream.streams.kafka.transport.connection import FAILURES
-from normstream.streams.kafka.transport.consumer import Queue
 from normstream.streams.kafka.worker.checkpoint_store import CheckpointStore, LogPosition, StateLost
 from normstream.streams.kafka.worker.checkpointer import Checkpointer, require_no_loss, restore
 from normstream.streams.kafka.worker.migration import upgrade
 from normstream.streams.kafka.worker.partition_task import PartitionTask
 from normstream.streams.kafka.worker.publisher import OutputPublisher
 from normstream.streams.kafka.worker.read_ahead import ReadAhead
-from normstream.streams.kafka.worker.scheduler import PartitionScheduler
+from normstream.streams.kafka.worker.scheduler import PartitionScheduler, Turn
 
 _MAX_UNSENT = 32 << 20  # bytes of unsent output, beyond which processing pauses
 _ACCEPT_LOSS_HINT = (
@@ -76,13 +75,13 @@ class TaskManager:
         if not self._closing:
             self._opening[partition] = asyncio.create_task(self._open(partition, records))
 
-    async def turns(self) -> Iterable[Queue]:
-        await self._scheduler.wait()
+    async def turns(self, is_joining: Callable[[], bool]) -> Iterable[Turn]:
+        await self._scheduler.wait(lambda: is_joining() or self._has_other_work())
         while self._publisher.size > _MAX_UNSENT or self._closing:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         return self._scheduler.turns()
 
-    def decide(self, turns: Iterable[Queue]) -> None:
+    def decide(self, turns: Iterable[Turn]) -> None:
         """Never awaits, so that no partition is dropped or opened in the middle of it."""
         count, oldest = 0, inf
         for number in () if self._closing else self._read_ahead.partitions:
@@ -90,12 +89,10 @@ class TaskManager:
                 self._read_ahead.poll(self.running[number])
             except Exception as error:
                 self._fail(number, error)
-        for queue in turns:
-            if self._closing:
-                break
+        for queue, size in () if self._closing else turns:
             task = self.running[queue.partition]
             try:
-                if batch := self._fetcher.take(queue, task.batch_size):
+                if batch := self._fetcher.take(queue, size):
                     task.process(batch)
                     count, oldest = count + len(batch), min(oldest, batch[0].timestamp)
                 elif queue.is_gone:
@@ -104,6 +101,8 @@ class TaskManager:
                     )
             except Exception as error:
                 self._fail(task.number, error)
+                if self._closing:
+                    break
         if count:
             self._publisher.metrics.records.inc(count)
             self._publisher.metrics.delay.observe(self._publisher.log_time() - oldest / 1000)
@@ -178,6 +177,15 @@ class TaskManager:
             task.close()
         await asyncio.gather(
             *(checkpointer.finish() for checkpointer in self._checkpointers.values())
+        )
+
+    def _has_other_work(self) -> bool:
+        """Whether anything is under way that a blocked event loop would hold up."""
+        return (
+            bool(self._opening)
+            or self._publisher.is_holding_replies
+            or any(task.is_asking for task in self.running.values())
+            or any(each.is_writing for each in self._checkpointers.values())
         )
 
     async def _open(self, number: int, records: Mapping[str, bytes]) -> None:
