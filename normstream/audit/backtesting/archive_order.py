@@ -7,6 +7,7 @@ from itertools import chain
 import msgspec
 
 from normstream.schemas.decision import Action, Decision, Verdict
+from normstream.schemas.event import Event
 from normstream.sinks.archive.lines import Line
 from normstream.sinks.archive.reader import Archive
 from normstream.streams.feed import Stream
@@ -58,6 +59,10 @@ class HistoryEntry(msgspec.Struct, gc=False):
     line: Line
     decisions: list[Line]
     rejected: bool
+    # A backtest's read-ahead buffer sets the rest.
+    is_own: bool = False
+    event: Event | None = None
+    data: bytes = b""
 
 
 def in_time_order(

@@ -59,10 +59,10 @@ class Peers(ExitStack):
         self._own.write(_LENGTH.pack(len(data)) + data)
         self._own.flush()
 
-    def receive(self, turn: int) -> Iterator[Item]:
+    def receive(self, turn: int, meanwhile: Callable[[], bool]) -> Iterator[Item]:
         """What is new, once every shard has reached this turn."""
         if min(self.turns) < turn:
-            self._wait_for(turn)
+            self._wait_for(turn, meanwhile)
         for file, unread in self._inputs:
             while data := file.read(_READ_BYTES):
                 unread += data
@@ -73,10 +73,12 @@ class Peers(ExitStack):
                 yield pickle.loads(unread[_LENGTH.size : end])
                 del unread[:end]
 
-    def _wait_for(self, turn: int) -> None:
+    def _wait_for(self, turn: int, meanwhile: Callable[[], bool]) -> None:
         """Most waits are shorter than the shortest sleep, so at first it only gives way."""
         sleep_from = time.perf_counter() + _SPIN_SECONDS
         while min(self.turns) < turn:
+            if meanwhile():
+                continue
             if sys.platform != "win32" and time.perf_counter() < sleep_from:
                 os.sched_yield()
             else:
@@ -85,10 +87,15 @@ class Peers(ExitStack):
 
 
 class Journal:
-    """`apply` makes a change to this shard's copy. With no `peers`, it is the only shard."""
+    """`apply` makes a change to this shard's copy. With no `peers`, it is the only shard.
 
-    def __init__(self, apply: Callable[[Any], Any], peers: Peers | None) -> None:
-        self._apply, self._peers = apply, peers
+    `meanwhile` does a little other work during a wait, or returns False if there is none.
+    """
+
+    def __init__(
+        self, apply: Callable[[Any], Any], peers: Peers | None, meanwhile: Callable[[], bool]
+    ) -> None:
+        self._apply, self._peers, self._meanwhile = apply, peers, meanwhile
         self._turns: memoryview | list[int] = peers.turns if peers else [0]
         self._index = peers.index if peers else 0
         self._unapplied: list[Item] = []
@@ -127,7 +134,7 @@ class Journal:
 
     def _apply_before(self, end: int, awaited: int) -> Any:
         unapplied, result = self._unapplied, None
-        for item in self._peers.receive(awaited) if self._peers else ():
+        for item in self._peers.receive(awaited, self._meanwhile) if self._peers else ():
             heappush(unapplied, item)
         while unapplied and unapplied[0][0] < end:
             result = self._apply(heappop(unapplied)[3])

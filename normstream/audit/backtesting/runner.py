@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from contextlib import closing
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
-from zlib import crc32
 
 from normstream.audit.backtesting.archive_order import (
     HistoryEntry,
@@ -20,6 +19,7 @@ from normstream.audit.backtesting.divergence import BucketFlags, Divergence
 from normstream.audit.backtesting.journal import END, Journal, Peers
 from normstream.audit.backtesting.lists import is_in_doubt, values_of
 from normstream.audit.backtesting.observed_halts import ObservedHalts
+from normstream.audit.backtesting.read_ahead import ReadAhead
 from normstream.audit.backtesting.result import ResultBuilder
 from normstream.audit.backtesting.verdict_bounds import VerdictBounds
 from normstream.engine import access
@@ -33,7 +33,7 @@ from normstream.evaluators.named_list import NamedList
 from normstream.schemas import records
 from normstream.schemas.decision import Finding
 from normstream.schemas.errors import InvalidRecord
-from normstream.schemas.event import KINDS, MAX_EVENT_BYTES, Event
+from normstream.schemas.event import KINDS
 from normstream.schemas.json_values import decode
 from normstream.schemas.records import Answer, Question, Record, Reserve
 from normstream.schemas.wire import read_record
@@ -54,7 +54,6 @@ _CROWDED = (
     "conversations together"
 )
 _NOBODY_ASKED = Finding(rule="approval", action="block", reason="nobody was asked at the time")
-_read_event = Event.__pydantic_validator__.validate_json
 
 
 class Scope(NamedTuple):
@@ -85,7 +84,7 @@ class Backtester:
         run_models: bool = False,
         handlers: Mapping[str, "Handler"] | None = None,
     ) -> None:
-        self._archive, self._scope = archive, scope
+        self._scope = scope
         self._shard, self._shards = (peers.index, peers.count) if peers else (0, 1)
         numbers = partitions_of(archive) if scope.partitions is None else scope.partitions
         lean = policy.verdicts_only(redacted=archive.is_redacted)
@@ -94,7 +93,9 @@ class Backtester:
             n: _replay_engine(n, lean, _MEMORY_BYTES // len(numbers), lists) for n in numbers
         }
         self._ledger = _replay_engine(0, lean, _MEMORY_BYTES // 4)
-        self._journal = Journal(self._apply_shared, peers)
+        history = in_time_order(archive, scope.partitions)
+        self._history = ReadAhead(history, self._shard, self._shards)
+        self._journal = Journal(self._apply_shared, peers, self._history.fill)
         self._turn, self._is_common_turn = 0, False
         self._divergence = Divergence(archive.missing_until, policy.lifetime, self._journal)
         self._bounds = VerdictBounds(policy, archive.policies, self._divergence)
@@ -113,7 +114,7 @@ class Backtester:
     def run(self) -> ResultBuilder:
         journal = self._journal
         with closing(self._loop):
-            for count, entry in enumerate(in_time_order(self._archive, self._scope.partitions)):
+            for count, entry in enumerate(self._history):
                 self._replay(entry)
                 if not count % _EVICT_EVERY:
                     self._divergence.evictor.evict()
@@ -139,14 +140,14 @@ class Backtester:
         begin(turn)
         self._is_common_turn = True  # since any shard's events may time out now
         if line.kind in KINDS:
-            if self._is_own(line):
+            if entry.is_own:
                 self._replay_event(engine, entry)
         elif line.kind == ERASED:
             self._divergence.erased_at = line.epoch
             if not self._shard:
                 self._results.leave_out(line, "erased")
         elif is_sound:
-            self._replay_record(engine, line)
+            self._replay_record(engine, line, entry.is_own)
         if engine.offset != line.log_offset:  # so that log time is the same in every shard
             self._route(engine.advance(line.log_offset, line.epoch))
         self._is_common_turn = False
@@ -162,23 +163,15 @@ class Backtester:
                 begin(turn)
                 self._compare(case, read_decision(decided.record))
 
-    def _is_own(self, line: Line) -> bool:
-        shards = self._shards
-        return shards == 1 or crc32((line.conversation or "").encode()) % shards == self._shard
-
     def _replay_event(self, engine: Engine, entry: HistoryEntry) -> None:
-        line, data = entry.line, entry.line.record.encode()
+        line, event = entry.line, entry.event
         own = entry.decisions  # these may include other events' timeouts
         if len(own) != 1 or own[0].event_offset != line.log_offset:
             own = [each for each in own if each.event_offset == line.log_offset]
         if line.replay is not None and not self._scope.replays:
             self._results.leave_out(line, "replayed")
             return
-        try:
-            if (entry.rejected and not own) or len(data) > MAX_EVENT_BYTES:
-                raise ValueError
-            event = _read_event(data)
-        except ValueError:  # refused at the time, or its tokens took it past a limit
+        if event is None or (entry.rejected and not own):
             self._results.leave_out(line, "unreadable")
             return
         if self._lists and is_in_doubt(engine.lists, self._lists, values_of(event)):
@@ -198,9 +191,9 @@ class Backtester:
             case = Case(line, event, engine, conversation, key, line.purpose == "observe")
             self._cases[line.log_partition, line.log_offset] = case
             self._open.add(key)
-        self._apply(engine, event, data)
+        self._apply(engine, event, entry.data)
 
-    def _replay_record(self, engine: Engine, line: Line) -> None:
+    def _replay_record(self, engine: Engine, line: Line, is_own: bool) -> None:
         """Replays a record that is not an event, adapted to the new policy."""
         if line.kind == "list_part":
             if (part := records.ListPart.model_validate_json(line.record)).name in self._lists:
@@ -211,7 +204,7 @@ class Backtester:
                 change = {"do": "lists", "lists": change["lists"]}
             if change["do"] != "policy":
                 self._apply(engine, records.Control(number=engine.control + 1, change=change))
-        elif line.kind in ("vote", "revoke") or (line.kind in _FOLLOW_UPS and self._is_own(line)):
+        elif line.kind in ("vote", "revoke") or (line.kind in _FOLLOW_UPS and is_own):
             try:
                 record = read_record(line.record.encode(), "")[0]
             except InvalidRecord:
