@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 
 from normstream.engine.state.partition_state import SEP, State
 from normstream.engine.state.structs import HaltRecord
@@ -75,23 +76,24 @@ def find_halt(
 ) -> Finding | None:
     """The halt that stops this agent, if any. `key` is the conversation's key."""
     replay, _, name = key.partition(SEP)
-    patterns = _patterns_for(state, agent)
+    scopes: list[tuple[str | None, str | None]] = [(None, None), (conversation, None)]
+    if patterns := _patterns_for(state, agent):
+        scopes += product((None, conversation), patterns)
     for owner in (None, tenant) if tenant else (None,):
-        for scope, what in (
-            ((None, None), "this tenant" if owner else "everything"),
-            ((conversation, None), "this conversation"),
-            *(((None, each), f"the agent {agent}") for each in patterns),
-            *(
-                ((conversation, each), f"the agent {agent}, in this conversation,")
-                for each in patterns
-            ),
-        ):
-            halted = state.halts.get(_key(replay, scope[0], scope[1], owner))
+        for within, pattern in scopes:
+            halted = state.halts.get(_key(replay, within, pattern, owner))
             # A rule halts only the conversation that broke it, and not a tenant's of the same name.
             if halted and not (halted.evidence and owner != tenant and name != conversation):
+                what = _in_words(within, pattern and agent, owner)
                 reason = f"{what} is halted until an operator resumes it ({halted.note})"
                 return Finding(rule=HALTED, action="block", reason=reason, evidence=halted.evidence)
     return None
+
+
+def _in_words(conversation: str | None, agent: str | None, tenant: str | None) -> str:
+    if agent is not None:
+        return f"the agent {agent}, in this conversation," if conversation else f"the agent {agent}"
+    return "this conversation" if conversation else "this tenant" if tenant else "everything"
 
 
 def in_force(state: State, conversation: str | None) -> list[HaltRecord]:

@@ -1,6 +1,8 @@
 """Record models: everything on a log besides events, and the engine's questions."""
 
 from datetime import datetime
+from functools import partial
+from operator import eq
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,7 +15,7 @@ from normstream.schemas.policy import GrantScope
 
 def added(default: Any, description: str) -> Any:
     """A field that earlier releases lack. It is omitted while unset, so old signatures verify."""
-    return Field(default, description=description, exclude_if=lambda value: value == default)
+    return Field(default, description=description, exclude_if=partial(eq, default))
 
 
 class Message(BaseModel):
