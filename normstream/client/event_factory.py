@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec import msgpack
 from pydantic import ValidationError
 
 from normstream.client.errors import Undecided, error_for
@@ -172,7 +173,8 @@ def derived_id(id: str, suffix: str) -> str:
 def _valid_text(text: str) -> str:
     try:
         if not text.isascii():
-            encode(text)  # the string keeps its UTF-8 form, for when the event is serialized
+            # Unlike `str.encode`, this leaves the UTF-8 on the string, for when it is serialized.
+            msgpack.encode(text)
     except UnicodeError:
         return text.encode(errors="replace").decode()
     return text

@@ -18,7 +18,7 @@ from normstream.evaluators.rules.matcher import RuleSet
 from normstream.evaluators.step import Step
 from normstream.evaluators.tally import Tally
 from normstream.policy.diagnostics import explain_errors
-from normstream.schemas.decision import Finding, plain_finding
+from normstream.schemas.decision import Finding
 from normstream.schemas.definitions import PIN_SLOT
 from normstream.schemas.errors import PolicyError, Problem, suggest
 from normstream.schemas.event import KINDS
@@ -96,7 +96,7 @@ class CompiledPolicy:
         self.keeps_args_of = lru_cache(maxsize=10_000)(self._keeps_args_of)
         self.trusts_results_of = lru_cache(maxsize=10_000)(self._trusts_results_of)
         self.uncovered = lru_cache(maxsize=10_000)(self._uncovered)
-        self._details: dict[int, tuple[Finding, dict[str, Any]]] = {}  # by the finding's `id`
+        self._details: dict[int, dict[str, Any]] = {}  # by the finding's `id`
         _in_use[self.hash] = self
 
     def _add(self, part: Policy, observed: bool) -> None:
@@ -267,16 +267,16 @@ class CompiledPolicy:
         return lean
 
     def details_of(self, finding: Finding) -> dict[str, Any]:
-        """What an id's record keeps of a decision with this one finding. Don't change it.
+        """What an id's record keeps of a decision with this one enforced finding.
 
-        A rule gives the same finding each time, so its records share one copy.
+        A rule gives the same finding each time, so its records share one copy. Don't change it.
         """
         if (known := self._details.get(id(finding))) is None:
             if len(self._details) >= _MAX_DETAILS:
                 self._details.clear()
-            # The finding is kept too, so that no other object can get its `id`.
-            known = self._details[id(finding)] = finding, {"findings": [plain_finding(finding)]}
-        return known[1]
+            # While the entry holds the finding, no other object can get its `id`.
+            known = self._details[id(finding)] = {"findings": [finding], "would_be": None}
+        return known
 
     def _uncovered(self, agent: str, tool: str | None) -> Finding:
         return self.default.finding(

@@ -26,6 +26,7 @@ from normstream.schemas.replies import Receipt
 from normstream.schemas.wire import read_event
 
 _NOT_YET: Any = None
+_ENFORCED = {"would_be": None}  # the details of a decision that observe mode had no part in
 _TOO_MANY_HELD = Finding(
     rule="overloaded",
     action="block",
@@ -310,7 +311,7 @@ class Evaluation(Struct):
     def _add_details(self, decision: Decision, verdict: Verdict) -> Decision:
         found, pending = self.found, self.pending
         more: dict[str, Any] = {}
-        if found.would_rank != found.rank or found.observing:
+        if found.would_rank or found.rank or found.observing:
             more["would_be"] = found.would_be(verdict if found.rank != APPROVE else "pending")
         if pending is not None and (pending.approval or pending.votes):
             asked = pending.approval["id"] if pending.approval else pending.votes[-1]["approval"]
@@ -318,7 +319,7 @@ class Evaluation(Struct):
         elif pending is not None and (granted := self._requests().signoffs(found)):
             more["signoffs"] = granted
         findings = found.findings
-        if len(findings) == 1 and not more:
+        if len(findings) == 1 and more == _ENFORCED:
             self.id_record.details = self.policy.details_of(findings[0])
         else:
             self.id_record.details = {"findings": findings, **more} if findings or more else None
@@ -326,7 +327,7 @@ class Evaluation(Struct):
             more["repeat"] = True
         if self.id_record.mask is not None and verdict != "block":
             more["masked"] = self.id_record.mask.fields
-        return decision.model_copy(update=more) if more and any(more.values()) else decision
+        return decision.model_copy(update=more) if any(more.values()) else decision
 
     def _reply_to_waiters(
         self, pending: PendingEvent, decision: Decision, final: bool, durable: bool
