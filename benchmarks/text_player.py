@@ -3,6 +3,7 @@
 Each line of stdin is a policy, the events of a turn and some texts. The answer is CPU seconds.
 """
 
+import gc
 import json
 import sys
 from functools import cache
@@ -21,7 +22,9 @@ def gate_for(written):
     policy = json.loads(written)
     if isinstance(policy, str):
         policy = str(files("normstream") / f"policy/starters/{policy}.yaml")
-    return Gate(policy, log=None)
+    gate = Gate(policy, log=None)
+    gc.collect()  # or the 30 ms that the imports have earned fall on whichever text comes then
+    return gate
 
 
 def play(gate, events, texts):

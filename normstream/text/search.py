@@ -29,9 +29,17 @@ def _compiled(regex: str) -> Any:
     return re2.compile(regex.encode(), RE2_OPTIONS)
 
 
+def _as_ascii(text: str) -> bytes:
+    return text.encode("ascii", "replace")
+
+
+_long_as_ascii = lru_cache(maxsize=4)(_as_ascii)  # several searches read one text in turn
+
+
 def searcher(regex: str, text: str, within: Spans | None = None) -> Callable[[int], Any]:
     """A search from any position, of the whole text or for a match inside one of the spans."""
-    data, search = text.encode("ascii", "replace"), _compiled(regex).search
+    data = _as_ascii(text) if len(text) < LONG else _long_as_ascii(text)
+    search = _compiled(regex).search
     if within is None:
         return lambda position: search(data, position)
 

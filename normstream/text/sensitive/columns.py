@@ -95,11 +95,13 @@ def _find_in_aligned(text: str, windows: Spans | None) -> Iterator[Hit]:
 
 
 _BRACKETED = re.compile(r"\n[^\S\n]*+[{\[].*[}\]][^\S\n]*+(?=\n)")
+# A name that ends a string, or an escape that may hide one.
 _MAY_NAME = (
     rf"(?i)(?:{NAME_CUE}|{VENDOR_CUE}|kty|\"(?:{'|'.join(LOGIN_OPTIONS)}))[^a-z\n]{{0,8}}\""
     rf"|{OPAQUE_ESCAPE}"
 )
-_JSON_SCALAR = re.compile(r'"((?:[^"\\]|\\.)*+)"|-?[0-9][0-9.]*')
+# A string may lack its end, or each escaped quote in it would start another search to the end.
+_JSON_SCALAR = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?|-?[0-9][0-9.]*')
 
 
 def _find_in_json(text: str, depth: int = 0) -> Iterator[Hit]:
