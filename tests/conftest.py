@@ -77,6 +77,9 @@ def kafka(tmp_path_factory):
 @pytest.fixture
 def no_collection():
     """For tests of how CPU time grows. One full collection can outweigh the work."""
+    from normstream.text.sensitive.scanner import kinds_in
+
+    kinds_in(" " * 100_000)  # so can compiling the prefilter, which the first long text does
     gc.disable()
     yield
     gc.enable()

@@ -220,6 +220,16 @@ def test_time_is_linear(piece, no_collection):
     assert took(80_000) < 30 * took(10_000) + 0.02
 
 
+def test_time_is_linear_in_a_string_that_never_ends(no_collection):
+    def took(size):
+        text = 'x {"name": "password", "value": "Zq8rTw2pLx"}\n' + '\\"' * size + "]"
+        started = process_time()
+        assert "Zq8rTw2pLx" not in redact(text)
+        return process_time() - started
+
+    assert took(16_000) < 24 * took(2_000) + 0.02
+
+
 def test_no_file_of_the_standard_library_is_blocked():
     [(flagged, total)] = measure([library_files]).values()
     assert (flagged, total > 500) == (0, True)
