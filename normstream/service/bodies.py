@@ -14,6 +14,7 @@ from normstream.schemas.wire import describe
 
 ATTEMPT = r"^[A-Za-z0-9_-]{16,128}$"
 MAX_BATCH = 256
+DEFAULT_WAIT_SECONDS = 25  # shorter than the timeouts of common proxies
 MAX_WAIT_SECONDS = 300
 M = TypeVar("M", bound=BaseModel)
 _MASKABLE: Any = Field(default=False, strict=True, description="As on an event.")
@@ -83,6 +84,11 @@ class Query(Body):
     wait: float | None = Field(default=None, ge=0, le=MAX_WAIT_SECONDS)
     attempt: str | None = Field(default=None, pattern=ATTEMPT)
     purpose: Literal["check", "run"] = "check"
+
+    @property
+    def seconds(self) -> float:
+        """How long a long poll lasts."""
+        return DEFAULT_WAIT_SECONDS if self.wait is None else self.wait
 
     def attempt_of(self, holder: str) -> str | None:
         """Letters alone, since the archive would redact a name that looks like a card or a key."""

@@ -25,7 +25,6 @@ from normstream.service.litellm import endpoint as litellm
 from normstream.service.session import Session
 from normstream.streams.host import Request, Submission
 
-DEFAULT_WAIT_SECONDS = 25  # shorter than the timeouts of common proxies
 JSON_LINES = b"application/x-ndjson"
 ALREADY_RELEASED = "already-released"
 _PROGRESS_SECONDS = 0.5
@@ -110,7 +109,7 @@ async def wait(session: Session) -> None:
     named = body.model_dump(exclude={"maskable"})
     named["tenant"] = session.holder.authorize(Watch(**named)).tenant
     pending = Decision(**named, verdict="pending", policy="", findings=[])
-    seconds = DEFAULT_WAIT_SECONDS if session.query.wait is None else session.query.wait
+    seconds = session.query.seconds
     final = session.requester.final(pending, seconds, session.wait, maskable=body.maskable)
     session.tell(_for_a_model(await final))
 

@@ -16,7 +16,6 @@ from normstream.streams.identity.executors import register
 if TYPE_CHECKING:
     from normstream.service.session import Session
 
-POLL_SECONDS = 25  # shorter than the timeouts of common proxies
 # In JSON, 7.0 is an integer too.
 _WHOLE = BeforeValidator(lambda n: int(n) if type(n) is float and n.is_integer() else n)
 _Number = Annotated[int, Field(ge=0, lt=1 << 62, strict=True), _WHOLE]
@@ -50,7 +49,7 @@ async def intents(session: "Session") -> None:
         by = holder.permissions.subject
         await asyncio.to_thread(register, service.host, poll.tools, poll.require_identity, by)
     found, cursor = await service.intents.poll(
-        holder.id, set(poll.tools), poll.cursor, _seconds(session), lambda: session.is_closed
+        holder.id, set(poll.tools), poll.cursor, session.query.seconds, lambda: session.is_closed
     )
     await service.authenticate(session.exchange)  # it may have been revoked meanwhile
     session.exchange.respond(encode({"intents": list(map(Raw, found)), "cursor": cursor}))
@@ -63,7 +62,7 @@ async def result(session: "Session") -> None:
     record = await session.service.results.wait(
         (call.tenant, call.conversation, call.event),
         lambda found: holder.may_read(found.input.identity or {}),
-        _seconds(session),
+        session.query.seconds,
         lambda: session.is_closed,
     )
     await session.service.authenticate(session.exchange)
@@ -77,7 +76,3 @@ async def result(session: "Session") -> None:
         shown = replace_unchecked(record.input, identity=None)
         reply["result"] = shown.model_dump(mode="json", exclude_none=True)
     return session.exchange.respond(encode(reply))
-
-
-def _seconds(session: "Session") -> float:
-    return POLL_SECONDS if session.query.wait is None else session.query.wait

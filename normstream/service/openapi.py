@@ -10,7 +10,7 @@ from normstream.schemas.event import Event
 from normstream.schemas.json_schemas import PORTABLE_NAME, Schema, schemas_of
 from normstream.schemas.replies import Status, Waiting
 from normstream.service import bodies, executor_api
-from normstream.service.endpoints import DEFAULT_WAIT_SECONDS, ENDPOINTS, JSON_LINES
+from normstream.service.endpoints import ENDPOINTS, JSON_LINES
 from normstream.service.litellm.payloads import GuardrailReply, GuardrailRequest
 from normstream.service.problems import PROBLEM_JSON
 
@@ -115,7 +115,8 @@ _PARAMETERS: dict[str, tuple[str, Schema]] = {
         {"type": "string", "pattern": bodies.ATTEMPT},
     ),
     "wait": (
-        f"Seconds to wait: by default 0 for `admit` and `report`, or else {DEFAULT_WAIT_SECONDS}.",
+        "Seconds to wait: by default 0 for `admit` and `report`, "
+        f"or else {bodies.DEFAULT_WAIT_SECONDS}.",
         {"type": "number", "minimum": 0, "maximum": bodies.MAX_WAIT_SECONDS},
     ),
     "purpose": (

@@ -1,4 +1,4 @@
-"""Message framing for the stdio transport: one message on each line."""
+"""Line framing, for stdio and for server-sent events."""
 
 from collections.abc import Callable
 

@@ -10,6 +10,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from normstream.integrations.mcp.framing import LineSplitter
 from normstream.integrations.mcp.headers import VERSION, MessageHeaders, own_version
 from normstream.integrations.mcp.messages import (
     CANCELLED,
@@ -208,12 +209,12 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     """aiohttp's own lines are limited to far less than a result may be."""
-    begun = bytearray()
+    lines: list[bytes | None] = []
+    splitter = LineSplitter(lines.append)
     async for chunk in response.content.iter_any():
-        *whole, rest = chunk.split(b"\n")
-        for end in whole:
-            yield bytes(begun + end).removesuffix(b"\r")
-            begun.clear()
-        begun += rest
-        if len(begun) > MAX_MESSAGE_BYTES:
-            raise ValueError(TOO_LONG)
+        splitter.feed(chunk)
+        for line in lines:
+            if line is None:
+                raise ValueError(TOO_LONG)
+            yield line[:-1].removesuffix(b"\r")
+        lines.clear()
