@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from normstream.client.replay import Item
+from normstream.importers import langchain
 from normstream.importers.authorship import RUNTIME, is_sub_agents
 from normstream.importers.documents import Document
 from normstream.importers.messages import is_message, message_parts, time_of
@@ -169,6 +170,8 @@ def role_parts(messages: list[Any], source: Source) -> list[Part]:
     parts: list[Part] = []
     responses: set[str] = set()
     for message in messages:
+        if langchain.is_saved(message):
+            message = langchain.chat_message(message)
         fields = as_object(message)
         if not is_message(message) and _is_bookkeeping(message):
             parts.append(left_out(_BOOKKEEPING))
@@ -196,7 +199,7 @@ def role_parts(messages: list[Any], source: Source) -> list[Part]:
     return parts
 
 
-CHAT = Dialect(is_message, role_parts)
+CHAT = Dialect(lambda value: is_message(value) or langchain.is_saved(value), role_parts)
 
 
 def recognises(value: Any) -> bool:

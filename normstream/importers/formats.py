@@ -53,14 +53,16 @@ FORMATS = {
     "autogen": Format(autogen.recognises, autogen.AUTOGEN.read),
     "openai": _CHAT,
     "anthropic": _CHAT,
+    "langchain": _CHAT,
     "otel-genai": _TRACES,
     "openinference": _TRACES,
     "agentcontract": Format(agentcontract.recognises, agentcontract.read),
 }
 _KNOWN = (
-    "the known formats are normstream events, OpenAI and Anthropic messages, AutoGen transcripts, "
-    "AgentDojo runs, AgentContract run logs, and OpenTelemetry GenAI, OpenInference, LangSmith "
-    f"and Langfuse traces, as JSON or JSON Lines (--format {'|'.join(FORMATS)})"
+    "the known formats are normstream events, OpenAI, Anthropic and LangChain messages, "
+    "AutoGen transcripts, AgentDojo runs, AgentContract run logs, and OpenTelemetry GenAI, "
+    "OpenInference, LangSmith and Langfuse traces, as JSON or JSON Lines "
+    f"(--format {'|'.join(FORMATS)})"
 )
 
 

@@ -1,17 +1,13 @@
-"""Run trees: what LangSmith's runs and Langfuse's observations share, with LangChain's messages."""
+"""Run trees: what LangSmith's runs and Langfuse's observations share."""
 
 from typing import Any
 
+from normstream.importers.langchain import with_role
 from normstream.importers.messages import is_message
 from normstream.importers.span_values import parts_of, request_of, response_of, tool_call
 from normstream.importers.spans import Span, SpanContent
 from normstream.importers.transcript import result_part
 from normstream.importers.values import Json, as_list, as_object, first, first_text, parsed
-
-_ROLES = {"human": "user", "ai": "assistant"} | {
-    role: role for role in ("user", "assistant", "system", "tool", "function")
-}
-_CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 
 
 def read_run(span: Span, kind: str, given: Any, result: Any, metadata: Json) -> SpanContent:
@@ -24,7 +20,7 @@ def read_run(span: Span, kind: str, given: Any, result: Any, metadata: Json) -> 
     if kind in ("tool", "retriever"):
         content.kind = "tool"
         call_id, error = _label(metadata, "tool_call_id"), span.error
-        if (message := as_object(_message(result))).get("role") == "tool":
+        if (message := as_object(with_role(result))).get("role") == "tool":
             result, call_id = message.get("content"), first_text(message, "tool_call_id")
             error = error or ("failed" if message.get("status") == "error" else None)
         content.inputs = [tool_call(span.name, given, call_id)]
@@ -43,7 +39,7 @@ def read_run(span: Span, kind: str, given: Any, result: Any, metadata: Json) -> 
 
 def answer_usage(result: Any) -> Json:
     """The token counts in a model's answer, for a run that has none of its own."""
-    message, fields = as_object(_message(_answer(result))), as_object(result)
+    message, fields = as_object(with_role(_answer(result))), as_object(result)
     return as_object(message.get("usage_metadata") or first(fields, "usage_metadata", "usage"))
 
 
@@ -63,9 +59,9 @@ def _answer(result: Any) -> Any:
 def _messages(value: Any) -> Any:
     """A list of messages with roles. Anything else stays as it is."""
     items = as_list(value)
-    if len(items) == 1 and isinstance(items[0], list) and not is_message(_message(items[0])):
+    if len(items) == 1 and isinstance(items[0], list) and not is_message(with_role(items[0])):
         items = items[0]  # LangChain logs a batch of one prompt
-    messages = [each for each in map(_message, items) if not _is_tool_definition(each)]
+    messages = [each for each in map(with_role, items) if not _is_tool_definition(each)]
     return messages if any(map(is_message, messages)) else value
 
 
@@ -74,25 +70,3 @@ def _is_tool_definition(message: Any) -> bool:
     fields = as_object(message)
     is_tools = fields.get("role") == "tool" and "tool_call_id" not in fields
     return is_tools and isinstance(fields.get("content"), dict)
-
-
-def _message(value: Any) -> Any:
-    """Any of LangChain's forms of a message, as one with a role."""
-    if isinstance(value, list) and len(value) == 2 and value[0] in tuple(_ROLES):
-        return {"role": _ROLES[value[0]], "content": value[1]}
-    fields = as_object(value)
-    kind = first_text(fields, "type") or ""
-    if kind == "constructor":
-        path = as_list(fields.get("id"))  # of its class
-        kind, fields = str(path[-1]) if path else "", as_object(fields.get("kwargs"))
-    elif kind in _ROLES and "content" not in fields:
-        fields = as_object(fields.get("data"))
-    role = fields.get("role") or _ROLES.get(kind.lower().partition("message")[0])
-    if role is None or not {"content", "tool_calls"} & set(fields):
-        return value
-    extra = as_object(fields.get("additional_kwargs"))
-    calls = fields.get("tool_calls") or extra.get("tool_calls")
-    content = fields.get("content")
-    if calls and isinstance(content, list):  # the provider's own blocks repeat the calls
-        content = [block for block in content if as_object(block).get("type") not in _CALL_BLOCKS]
-    return fields | {"role": role, "content": content, "tool_calls": calls}
