@@ -57,6 +57,7 @@ plugins:
 nav:
   - Start:
       - Home: index.md
+      - install.md
       - Tutorial: tutorial.md
       - replay.md
       - migrating.md
