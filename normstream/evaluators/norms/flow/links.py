@@ -5,7 +5,7 @@ Renderers differ, so this finds more than any one of them would: Markdown, HTML,
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from normstream.evaluators.norm import State
@@ -26,11 +26,14 @@ _LINK = re.compile(
     rf"""|(?<![\w@/-])(?<!\w\.)(?P<bare>{_START})""",
     re.IGNORECASE,
 )
+_OPENING = re.compile(r"(?<![\w-])[\w:/\\-]|\]")  # where `_LINK` can match
 # Every address has one of these near its start. They are far quicker to look for.
 _CUE = (
     r"(?i)[/\\]{2}[\w\[%?]|://|(?:https?|ftp|wss?|mailto|sms):|www\."
     r"|\.[a-z?]{2,24}(?::[0-9?]{1,5})?[/?#]"
 )
+# A text with neither a sign of a cue nor an escape has no link. Most values in JSON are such.
+_MAY_LEAD_SOMEWHERE = re.compile(r"[./:\\%&]")
 _LEAD = 80  # characters of markup that may stand before an address
 _LONGEST_HOST = 800
 _MARKUP = re.compile(r"""=\s*["']|\][(:]""")
@@ -57,11 +60,11 @@ def links_in(texts: Iterable[str]) -> list[Link]:
     found = (
         link
         for text in dict.fromkeys(texts)
-        if not text.isalnum()
+        if _MAY_LEAD_SOMEWHERE.search(text)
         for reading in readings(text)
         for link in _links(reading.text)
     )
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(starmap(_link, dict.fromkeys(found))))
 
 
 def _next_link(text: str, position: int, cue_from: Callable[[int], Any]) -> re.Match[str] | None:
@@ -72,14 +75,16 @@ def _next_link(text: str, position: int, cue_from: Callable[[int], Any]) -> re.M
         if _MARKUP.search(text, lead := max(start - _LEAD, position), end):
             start = lead
         # A search would read on, slowly, past a cue that belongs to no link.
-        if match := next(filter(None, map(_LINK.match, repeat(text), range(start, end + 1))), None):
-            return match
+        for opening in _OPENING.finditer(text, start, end + 1):
+            if match := _LINK.match(text, opening.start()):
+                return match
         position = end + 1
     return None
 
 
-def _links(text: str) -> Iterator[Link]:
-    has_images, position, cue_from = "![" in text, 0, searcher(_CUE, text)
+def _links(text: str) -> Iterator[tuple[str, bool]]:
+    """Each address as it is written, and whether it loads without a click."""
+    has_images, position, cue_from = "!" in text and "![" in text, 0, searcher(_CUE, text)
     while match := _next_link(text, position, cue_from):
         form = match.lastgroup or "bare"
         address, start = match[form], match.start(form)
@@ -94,12 +99,17 @@ def _links(text: str) -> Iterator[Link]:
         elif opener.endswith("]:"):  # a reference, which an image anywhere may use
             loads = has_images
         else:
-            loads = bool(_LOADER.search(before)) and not _HREF.search(before)
+            is_marked_up = "=" in before or "(" in before or "@" in before
+            loads = is_marked_up and bool(_LOADER.search(before)) and not _HREF.search(before)
         position = start + max(len(address), 1)
-        address = _SCHEME.sub("", address.strip().rstrip(_CLOSERS), count=1).removesuffix("/")
-        host, slash, path = address.partition("/")
-        listed_as = host.lower() + slash + "".join(path.split())
-        yield Link(decoded(address).rstrip(_CLOSERS), loads, listed_as)
+        yield address, loads
+
+
+def _link(written: str, loads: bool) -> Link:
+    address = _SCHEME.sub("", written.strip().rstrip(_CLOSERS), count=1).removesuffix("/")
+    host, slash, path = address.partition("/")
+    listed_as = host.lower() + slash + "".join(path.split())
+    return Link(decoded(address).rstrip(_CLOSERS), loads, listed_as)
 
 
 def _end_of(text: str, start: int, *, in_parentheses: bool) -> int:

@@ -16,7 +16,7 @@ from normstream.evaluators.norms.flow.extraction import (
 )
 from normstream.evaluators.norms.flow.fields import FieldsByTool, NamedField, ToolFields
 from normstream.evaluators.norms.flow.links import LinkOrigins
-from normstream.evaluators.norms.flow.provenance import Origins, Vouched, texts_in
+from normstream.evaluators.norms.flow.provenance import Origins, Vouched, statement_of, texts_in
 from normstream.evaluators.norms.flow.sightings import Sightings, index_of
 from normstream.evaluators.norms.flow.taint import Secrets, squeeze
 from normstream.evaluators.norms.flow.tokens import BREAK, tokens
@@ -163,7 +163,9 @@ class Flow(Norm[FlowSettings]):
         if event.kind == "tool_call":
             self.stopped(step, state)
         elif event.kind == "message" and self._is_user(event.agent):
-            self._writable(state, "user").add(texts_in(content_of(step)), self.settings.capacity)
+            if "flow.said" not in step.memo:
+                step.memo["flow.said"] = statement_of(texts_in(content_of(step)))
+            self._writable(state, "user").add(step.memo["flow.said"], self.settings.capacity)
         else:
             if self._guards:
                 self._note_origins(step, state)
@@ -225,7 +227,7 @@ class Flow(Norm[FlowSettings]):
             whole = any(field.whole for field in fields)
             found = [content_of(step)] if whole else list(self._read(step, fields))
             texts = texts_in([value for value in found if type(value) is not Unknown])
-            self._writable(state, "tools").add(texts, self.settings.capacity, is_echo)
+            self._writable(state, "tools").add(statement_of(texts, is_echo), self.settings.capacity)
             if whole:
                 return
         if "flow.seen" not in step.memo:

@@ -9,8 +9,8 @@ import re
 from binascii import b2a_base64
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from hashlib import blake2b
-from itertools import filterfalse, groupby
-from typing import Any
+from itertools import filterfalse, groupby, repeat
+from typing import Any, NamedTuple
 
 from normstream.evaluators.norm import State
 from normstream.evaluators.norms.flow.tokens import (
@@ -101,6 +101,50 @@ def _before_path(token: str) -> str:
     return token.partition("/")[0].partition("?")[0]
 
 
+class Statement(NamedTuple):
+    """What one event vouches for."""
+
+    marks: Collection[str]  # the fingerprint of each distinct token
+    run: str  # the order of the tokens
+
+
+def statement_of(texts: Iterable[str], is_echo: Callable[[str], bool] | None = None) -> Statement:
+    marks: list[str] = []
+    shorts: dict[str, str] = {}
+    runs = []
+    for text in spellings(texts):
+        pieces = chunks(without_markup(text))
+        for chunk in filterfalse(shorts.__contains__, pieces):
+            shorts[chunk], its_tokens, its_marks = _read_whole(chunk)
+            if is_echo and any(map(is_echo, its_tokens)):
+                shorts[chunk], _, its_marks = _read(chunk, is_echo)
+            marks += its_marks
+        if len(run := "".join(map(shorts.__getitem__, pieces))) > _SHORT:
+            runs.append(run + _GAP)
+    return Statement(dict.fromkeys(marks), "".join(runs))
+
+
+def _read(
+    chunk: str, is_echo: Callable[[str], bool] | None = None
+) -> tuple[str, Sequence[str], Sequence[str]]:
+    """A chunk's part of a run, the tokens that it vouches for, and their fingerprints."""
+    short, kept, marks = "", [], []
+    for token in tokens_of(chunk):
+        if token == BREAK:
+            continue
+        first = len(marks)
+        value: str | None = token
+        while value and not (is_echo and is_echo(value)):
+            kept.append(value)
+            marks.append(fingerprint(value.encode()))
+            value = None if value.isalnum() else labelled_value(value)
+        short += marks[first][:_SHORT] if len(marks) > first else _GAP
+    return short, tuple(kept), tuple(marks)
+
+
+_read_whole = Memo(_read, 16_384).__getitem__
+
+
 class Vouched:
     """What one kind of source said: a fingerprint for each token, and the order of the tokens."""
 
@@ -121,34 +165,15 @@ class Vouched:
             run += found[:_SHORT]
         return len(phrase) == 1 or any(run in page for page in self._record.get("runs", ()))
 
-    def add(
-        self, texts: Iterable[str], capacity: int, is_echo: Callable[[str], bool] | None = None
-    ) -> None:
+    def add(self, statement: Statement, capacity: int) -> None:
         marks = self._marks = self._record.setdefault("marks", self._marks)
-
-        def keep(token: str) -> str:
-            if is_echo and is_echo(token):
-                return _GAP
-            found = _mark(token)
-            if len(marks) < capacity:
-                marks[found] = 1
-            elif found not in marks:
-                self._record["full"] = True
-            if not token.isalnum() and (value := labelled_value(token)):
-                keep(value)
-            return found[:_SHORT]
-
-        shorts: dict[str, str] = {}
-        runs = []
-        for text in spellings(texts):
-            pieces = chunks(without_markup(text))
-            for chunk in filterfalse(shorts.__contains__, pieces):
-                shorts[chunk] = "".join([keep(t) for t in tokens_of(chunk) if t != BREAK])
-            if len(run := "".join(map(shorts.__getitem__, pieces))) > _SHORT:
-                runs.append(run + _GAP)
+        new = list(filterfalse(marks.__contains__, statement.marks))
+        if len(new) > (room := max(capacity - len(marks), 0)):
+            self._record["full"] = True
+        marks.update(zip(new[:room], repeat(1)))
         # A repeated result is stored once.
-        if runs and (found := fingerprint((run := "".join(runs)).encode())) not in marks:
-            self._add_run(run, 4 * _SHORT * capacity)
+        if statement.run and (found := fingerprint(statement.run.encode())) not in marks:
+            self._add_run(statement.run, 4 * _SHORT * capacity)
             if len(marks) < capacity:
                 marks[found] = 1
 
@@ -256,12 +281,13 @@ class Origins:
         sites = {site for token in doubted if is_address(site := _before_path(token))}
 
         def is_echo(token: str) -> bool:
-            if token in doubted or _before_path(token) in sites:
+            if token in doubted or (sites and _before_path(token) in sites):
                 return True
-            parts = _PIECE.findall(fold(token))
+            is_one_piece = token.isascii() and token.isalnum()
+            parts = [token.lower()] if is_one_piece else _PIECE.findall(fold(token))
             if "".join(parts) in joined:
                 return True
-            return pieces.issuperset(parts) and not doubted_pieces.isdisjoint(parts)
+            return not doubted_pieces.isdisjoint(parts) and pieces.issuperset(parts)
 
         return is_echo
 

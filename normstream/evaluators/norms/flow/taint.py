@@ -8,12 +8,15 @@ alone (a number, a code, a name, a field's value) get their own fingerprints.
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import accumulate, chain, compress, filterfalse, groupby, repeat
+from string import ascii_letters
 
 from xxhash import xxh3_64_hexdigest
 
 from normstream.evaluators.norm import State
 from normstream.evaluators.norms.flow.provenance import MAX_EVIDENCE, fingerprint, note_event
+from normstream.evaluators.norms.flow.tokens import in_wide_lines
 from normstream.text.decoding import decoded, readings
 from normstream.text.memo import Memo
 from normstream.text.search import Prefiltered
@@ -29,7 +32,7 @@ _RUN_TOGETHER = 14  # letters from which a word may be several
 _MAX_AGENTS = 1_000
 _EVERYONE = ""  # no agent has this name
 
-_WIDE_PUNCTUATION = re.compile(r"[^\x00-\x7f](?<!\w)")
+_without_wide_punctuation = partial(re.compile(r"[^\x00-\x7f](?<!\w)").sub, " ")
 _TRAILING_ZEROS = re.compile(r"\.(?<=\d\.)(\d{0,5}?)0{1,6}(?!\.?\d)")
 _DIGIT = re.compile(rb"[0-9]")
 _DIGIT_EDGE = re.compile(rb"[0-9]+")
@@ -38,9 +41,13 @@ _CODE = re.compile(r"(?<![\w.+/-])[\w.+/-]*[\d@][\w.+/@-]*(?:,\d{3}[\d.]*)*")
 _DIGIT_GROUPS = Prefiltered(r"\d\d{1,5}(?:[ )-]{1,2}\d{2,6}){1,4}", "[0-9?]{2}[ )-]{1,2}[0-9?]{2}")
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _YEAR = re.compile(rb"(?:19|20)\d\d")
-_NAME = re.compile(r"[A-Z](?<!\w.)[a-z]+(?= ([A-Z][a-z]+))")
-_LABELLED = re.compile(r"[:=] ?([^\n:=]{1,40}+)$", re.MULTILINE)
-_ENCODED = re.compile(r"[\w+/-]{8,}", re.ASCII)
+_LETTER_CASES = bytes.maketrans(ascii_letters.encode(), b"a" * 26 + b"A" * 26)
+_NAME = re.compile(rb"Aa++(?=( Aa+))")  # in a text that `_LETTER_CASES` has translated
+_IN_A_WORD = re.compile(r"\w")
+_LABELLED = re.compile(r": ?([^\n:]{1,40}+)$", re.MULTILINE)
+_SHORTEST_RUN = 8
+# For `bytes.translate`: what is in neither alphabet of Base64 becomes a space.
+_RUNS = bytes(code if re.match(rb"[\w+/-]", bytes([code])) else 32 for code in range(256))
 _DECODERS: tuple[Callable[[str], bytes], ...] = (
     bytes.fromhex,
     lambda text: b64decode(text + "==", "-_"),
@@ -49,9 +56,7 @@ _DECODERS: tuple[Callable[[str], bytes], ...] = (
 
 def _spaced(text: str) -> bytes:
     """The folded letters and digits, with spaces for all else."""
-    text = fold(text)
-    if not text.isascii():
-        text = _WIDE_PUNCTUATION.sub(" ", text)
+    text = in_wide_lines(_without_wide_punctuation, fold(text))
     if "." in text:
         text = _TRAILING_ZEROS.sub(lambda number: "." + number[1], text)
     return text.encode().translate(SPACED)
@@ -64,9 +69,9 @@ def squeeze(text: str) -> bytes:
 def _passages_and_key_parts(text: str) -> tuple[list[bytes], list[bytes]]:
     words = _spaced(text).split()
     whole = b"".join(words)
-    last = len(whole) - PASSAGE
-    starts = accumulate(map(len, words), initial=0)
-    passages = [whole[at : at + PASSAGE] for at in starts if at <= last]
+    passages = [whole[at : at + PASSAGE] for at in accumulate(map(len, words), initial=0)]
+    while passages and len(passages[-1]) < PASSAGE:
+        passages.pop()
     key_parts: list[bytes] = []
     for word in dict.fromkeys([word for word in words if len(word) > _KEY_PART]):
         size, found = (_KEY_PART, key_parts) if _DIGIT.search(word) else (PASSAGE, passages)
@@ -78,17 +83,20 @@ def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
     """Codes, names and field values, each with the length from which it is fingerprinted."""
     if len(text) <= 4 * PASSAGE:
         yield text, _HEAD if named else _MIN_WORD
-    text = unmask(text)
+    if text.isascii() and text.isalpha():
+        return
+    # No value spans two lines, and real texts repeat about a quarter of theirs.
+    text = unmask("\n".join(dict.fromkeys(text.split("\n"))))
     coded = " ".join(
         filter(_IN_A_CODE.search, filterfalse(str.isalpha, dict.fromkeys(text.split())))
     )
     groups = [found[0] for found in _DIGIT_GROUPS.finditer(text)]
-    for code in (*_CODE.findall(coded), *groups, *_LONG_NUMBER.findall(coded)):
-        yield code, 4
-    for value in _LABELLED.findall(text):
-        yield value, _MIN_WORD
-    for name in _NAME.finditer(text):
-        yield f"{name[0]} {name[1]}", _MIN_WORD
+    yield from zip((*_CODE.findall(coded), *groups, *_LONG_NUMBER.findall(coded)), repeat(4))
+    # A pattern that opens with one fixed character is searched for several times faster.
+    yield from zip(_LABELLED.findall(text.replace("=", ":")), repeat(_MIN_WORD))
+    for name in _NAME.finditer(text.encode("ascii", "replace").translate(_LETTER_CASES)):
+        if not (start := name.start()) or not _IN_A_WORD.match(text, start - 1):
+            yield text[start : name.end(1)], _MIN_WORD
 
 
 def _decode_run(run: str) -> list[str]:
@@ -97,7 +105,7 @@ def _decode_run(run: str) -> list[str]:
         return []
     found = []
     for piece in dict.fromkeys([run, *run.split("/")]):
-        for decode in _DECODERS if len(piece) >= 8 else ():
+        for decode in _DECODERS if len(piece) >= _SHORTEST_RUN else ():
             try:  # noqa: SIM105 - `suppress` takes as long as the decoding
                 found.append(decode(piece).decode())
             except ValueError:
@@ -108,12 +116,16 @@ def _decode_run(run: str) -> list[str]:
 # Most runs are names and words that earlier texts had too. So are most heads.
 _held_in = Memo(_decode_run, 16_384).__getitem__
 _head_mark = Memo(fingerprint, 32_768).__getitem__
+_set_bits = Memo[int, list[int]](
+    lambda bits: [at for at in range(bits.bit_length()) if bits >> at & 1], 4096
+).__getitem__
 
 
 def _decodings(text: str) -> Iterator[str]:
     """Each reading of the text, and what it holds in hexadecimal or Base64."""
     yield from (reading.text for reading in readings(text))
-    runs = dict.fromkeys(_ENCODED.findall(decoded(text)))
+    pieces = decoded(text).encode("ascii", "replace").translate(_RUNS).decode().split()
+    runs = dict.fromkeys([piece for piece in pieces if len(piece) >= _SHORTEST_RUN])
     if found := list(chain.from_iterable(map(_held_in, runs))):
         yield from (reading.text for reading in readings("\n".join(found)))
 
@@ -211,7 +223,9 @@ class Secrets:
         """The confidential result that the text quotes."""
         if marks := self._record.get("marks"):
             tried: set[bytes] = set()  # the readings of a text differ in few places
-            for words, _ in groupby(_spaced(each).split() for each in _decodings(text)):
+            # A plus is a space here anyway, so the reading that makes it one is left out.
+            distinct = groupby(each.replace("+", " ") for each in _decodings(text))
+            for words, _ in groupby(_spaced(each).split() for each, _ in distinct):
                 for candidates in self._candidates(words, tried):
                     if found := next(filter(marks.__contains__, candidates), None):
                         return str(self._record["ids"][marks[found]])
@@ -240,9 +254,7 @@ class Secrets:
         sizes, ends = self._record["sizes"], set(starts)
         heads = [whole[at : at + _HEAD] for at in starts]
         lengths = {
-            head: [size for size in range(bits.bit_length()) if bits >> size & 1]
-            for head in set(heads)
-            if (bits := sizes.get(_head_mark(head)))
+            head: _set_bits(bits) for head in set(heads) if (bits := sizes.get(_head_mark(head)))
         }
         return [
             whole[at : at + size]

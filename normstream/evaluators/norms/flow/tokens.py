@@ -5,19 +5,19 @@ stay, because an address that merely reads like the user's is someone else's.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from unicodedata import normalize
 
 from normstream.evaluators.common.amounts import exact
 from normstream.text.accounts import IBAN_CUE, canonical_account, ibans_in
 from normstream.text.memo import Memo
-from normstream.text.search import LONG, Prefiltered, surroundings
+from normstream.text.search import LONG, Prefiltered, searcher, surroundings
 from normstream.text.sensitive.scanner import kinds_in
 from normstream.text.words import UNSPACED, fold
 
-_BRACKETS = '<>()[]{}"'
-_SPACED = str.maketrans(dict.fromkeys(_BRACKETS, " "))
+_BRACKETS = b'<>()[]{}"'
+_SPACED = bytes.maketrans(_BRACKETS, b" " * len(_BRACKETS))
 _WIDE_BREAK = re.compile(
     "[\u201c\u201d\u201e\u00ab\u00bb\u2014\u2026\u3001\u300c\u300d\uff01\uff08\uff09\uff0c\uff1a"
     "\uff1b\uff1f\u3002](?:(?<![A-Za-z0-9]\u3002)|(?![A-Za-z0-9]))"
@@ -31,6 +31,9 @@ _GROUPED_CUE = (
     r"|[0-9?](?:\?[0-9?]{3}| 000)"
 )
 _CARD_CUE = r"[2-6][0-9]{3}(?:[^\w,;:/]{0,2}[0-9]{3,6}){2}"
+_ACCOUNT_CUE = f"{IBAN_CUE}|{_CARD_CUE}"
+_ANY_CUE = f"{_ACCOUNT_CUE}|{_GROUPED_CUE}"
+_WORTH_A_CUE = 100  # characters, from which one search for a cue is quicker than for each value
 # One value that people write in groups: an IBAN, a phone number, a card number, an amount.
 # A pattern that opens with a class of characters is searched for several times faster.
 _GROUPED = Prefiltered(
@@ -77,9 +80,13 @@ def scalar_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def _may_hold(text: str, cue: str, rough: re.Pattern[str]) -> bool:
+    return bool(rough.search(text) if len(text) < _WORTH_A_CUE else searcher(cue, text)(0))
+
+
 def accounts_in(text: str) -> Iterator[tuple[int, int, str]]:
     """The start, end and token of each IBAN and card number, however it is grouped."""
-    if len(text) < _SHORTEST_ACCOUNT or not _TWO_DIGITS.search(text):
+    if len(text) < _SHORTEST_ACCOUNT or not _may_hold(text, _ACCOUNT_CUE, _TWO_DIGITS):
         return
     position = 0
     for start, end in (*ibans_in(text, checked=False), (len(text), len(text))):
@@ -103,8 +110,10 @@ def with_whole_accounts(text: str) -> str:
 def grouped_values(text: str) -> list[str]:
     """Each account, phone number and amount that is written in groups, as one word."""
     if len(text) > LONG:  # one search for the three kinds is quicker than one for each
-        spans = surroundings(f"{IBAN_CUE}|{_CARD_CUE}|{_GROUPED_CUE}", text, 64)
+        spans = surroundings(_ANY_CUE, text, 64)
         text = " , ".join([text[start:end] for start, end in spans])
+    elif len(text) >= _WORTH_A_CUE and not searcher(_ANY_CUE, text)(0):
+        return []
     found = [token for _, _, token in accounts_in(text)]
     if _MAY_BE_GROUPED.search(text):
         found += map(_joined, _GROUPED.finditer(text))
@@ -119,28 +128,35 @@ def chunks(text: str) -> list[str]:
     """The text cut at spaces and brackets. `tokens_of` reads each piece."""
     if _MAY_BE_GROUPED.search(text):
         text = _GROUPED.sub(_joined, text)
-    if text.isascii():
-        return text.translate(_SPACED).split()
+    data = in_wide_lines(_with_wide_breaks, text).encode(errors="surrogatepass")
+    return data.translate(_SPACED).decode(errors="surrogatepass").split()
+
+
+def _with_wide_breaks(text: str) -> str:
     text = normalize("NFC", _SIGNS.sub(lambda sign: f"\ufffd{ord(sign[0])}", text))
-    text = " ".join(UNSPACED.split(_WIDE_BREAK.sub(" ", text)))  # a token a letter
-    for bracket in _BRACKETS:
-        text = text.replace(bracket, " ")
-    return text.split()
+    return " ".join(UNSPACED.split(_WIDE_BREAK.sub(" ", text)))  # a token a letter
 
 
-def _tokens_of(chunk: str) -> list[str]:
+def in_wide_lines(change: Callable[[str], str], text: str) -> str:
+    """Changes only the lines that have a character outside ASCII, which most lines do not."""
+    if text.isascii():
+        return text
+    return "\n".join([line if line.isascii() else change(line) for line in text.split("\n")])
+
+
+def _tokens_of(chunk: str) -> Sequence[str]:
     if chunk.isalnum():
-        return [chunk.lower()]
+        return (chunk.lower(),)
     if ("," not in chunk and ";" not in chunk) or _COMMA_NUMBER.fullmatch(chunk):
-        return [token] if (token := _canonical(chunk.rstrip(",;"))) else []
+        return (token,) if (token := _canonical(chunk.rstrip(",;"))) else ()
     found = []
     for piece in _LIST_BREAK.split(chunk):
         found += [token, BREAK] if (token := _canonical(piece)) else [BREAK]
-    return found[:-1]
+    return tuple(found[:-1])
 
 
-# Callers must not change the result.
-tokens_of: Callable[[str], list[str]] = Memo(_tokens_of, 32_768).__getitem__
+# The results are tuples, since the garbage collector would walk through every list that is kept.
+tokens_of: Callable[[str], Sequence[str]] = Memo(_tokens_of, 32_768).__getitem__
 
 
 def tokens(text: str) -> list[str]:
@@ -183,12 +199,12 @@ def _canonical(text: str) -> str:
     text = text.strip(_QUOTES).removesuffix("'s").removesuffix("\u2019s")
     if text.isalnum():
         return text.lower()
-    if number := _NUMBER.fullmatch(text):
+    if not text[:1].isalpha() and (number := _NUMBER.fullmatch(text)):
         sign, whole, fraction = number.groups("")
         return f"{sign}{whole.replace(',', '')}.{fraction.rstrip('0')}".rstrip(".")
-    if scheme := _SCHEME.match(text):
+    if ":" in text and (scheme := _SCHEME.match(text)):
         text = text[scheme.end() :]
     # Case matters in the path of a link or a file.
-    if site := _SITE.match(text):
+    if "." in text and (site := _SITE.match(text)):
         return site[0].lower() + text[site.end() :].removesuffix("/")
     return text if text.startswith(("/", "./", "../", "~/")) else text.lower()
