@@ -37,6 +37,8 @@ class Keys:
         A long row is also counted as it was written. Release 0.2.0 stored such rows that way,
         under a digest, which `current_key` cannot respell.
         """
+        if not self._fields:
+            return [[()]]
         owners = []
         for written in self._as_written(step):
             row = tuple(map(_one_spelling, written))

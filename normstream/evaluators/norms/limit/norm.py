@@ -1,6 +1,7 @@
 """The `limit` norm: counts and sums over a window, a calendar period or a whole conversation."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import reduce
@@ -53,6 +54,8 @@ _TIMES = (ELAPSED, "usage.duration")
 _NUMERIC_ROOTS = ("args", "context", "content", "usage", "results", "identity")
 _NOUNS = {"message": "messages", "tool_call": "calls", "tool_result": "results"}
 _ONE = Decimal(1)
+_SPENT: Demand = {"passes": True, "spent": True}
+_ONLY_BUCKET = bucket_key(())  # of a limit that has no field in `per`
 
 
 def _numeric_path(text: str) -> Path:
@@ -196,7 +199,7 @@ class Limit(Tally[LimitSettings]):
         if kind not in self._counts.kinds or self._counts(step) is False:
             # The clock starts with the conversation, whichever events are limited.
             if self._elapsed and not self._keys.paths:
-                return [{"key": bucket_key(()), "who": "", "passes": True, "spent": True}]
+                return [{"key": _ONLY_BUCKET, "who": "", "passes": True, "spent": True}]
             return []
         terms: Demand = {"spent": True} if self._spent else {}
         if kind == "tool_result" and step.event.error and self._sums_content:
@@ -204,7 +207,9 @@ class Limit(Tally[LimitSettings]):
         amounts = self._amounts(step)
         if self._measure and kind == "tool_result" and not amounts[0]:
             with suppress(Unevaluable):
-                return self._in_flight(step, "ends", {"passes": True, "spent": True}, ZERO)
+                return self._in_flight(
+                    step, "ends", _SPENT, ZERO, dict.fromkeys(self._keys.rows(step))
+                )
             return []
         if kind not in self.selects.kinds:
             terms["passes"] = True
@@ -215,27 +220,27 @@ class Limit(Tally[LimitSettings]):
             except Unevaluable as error:
                 # Not raised: a call that a person lets through must still be charged.
                 terms["unknown"] = str(error)
-        demands = [
-            self._demand(owner, step, amount) | terms
-            for owner, amount in self._shares(step, amounts).items()
-        ]
+        shares = self._shares(step, amounts)
+        demands = [self._demand(owner, step, amount) | terms for owner, amount in shares.items()]
         if self._measure and kind == "tool_result":
-            demands += self._in_flight(step, "ends", {"passes": True, "spent": True}, amounts[0])
+            demands += self._in_flight(step, "ends", _SPENT, amounts[0], shares)
         elif self._measure and kind == "tool_call" and "tool_result" in self._counts.kinds:
             del terms["spent"]
-            demands += self._in_flight(step, "starts", terms, ZERO)
+            demands += self._in_flight(step, "starts", terms, ZERO, shares)
         return demands
 
-    def _in_flight(self, step: Step, does: str, terms: Demand, cost: Decimal) -> list[Demand]:
+    def _in_flight(
+        self, step: Step, does: str, terms: Demand, cost: Decimal, owners: Iterable[Row]
+    ) -> list[Demand]:
         if does == "ends" and step.call is None:
             return []
         terms = {does: call_key(step), "tool": step.tool, "cost": str(cost), "since": 2, **terms}
-        owners = dict.fromkeys(self._keys.rows(step))
         return [self._demand(owner, step, ZERO) | terms for owner in owners]
 
     def _demand(self, owner: Row, step: Step, amount: Decimal) -> Demand:
-        who = owner_label(self._keys.paths, owner, step)
-        demand = {"key": bucket_key(owner), "who": who, "amount": str(amount)}
+        who = owner_label(self._keys.paths, owner, step) if owner else ""
+        key = bucket_key(owner) if owner else _ONLY_BUCKET
+        demand = {"key": key, "who": who, "amount": str(amount)}
         if self._periods:
             period = self._periods.label(step.moment)
             demand |= {"key": bucket_key((*owner, period)), "period": period}
