@@ -22,7 +22,7 @@ from typing import Any
 
 END = 1 << 62  # a turn after all others
 _PROGRESS = "progress"  # the file with each shard's turn
-_TURN_BYTES = 8
+_TURN_BYTES = 128  # a cache line each, or every write would take it from the other cores
 _LENGTH = struct.Struct("I")
 _MOST_UNAPPLIED = 10_000
 _READ_BYTES = 1 << 16
@@ -48,7 +48,7 @@ class Peers(ExitStack):
         super().__init__()
         with (folder / _PROGRESS).open("r+b") as file:
             shared = self.enter_context(mmap.mmap(file.fileno(), 0))
-        self.turns = self.enter_context(memoryview(shared).cast("q"))
+        self.turns = self.enter_context(memoryview(shared).cast("q")[:: _TURN_BYTES // 8])
         self.index, self.count, self.check = index, len(self.turns), check
         self._own = self.enter_context((folder / str(index)).open("ab"))
         others = (folder / str(other) for other in range(self.count) if other != index)
