@@ -10,7 +10,9 @@ import pytest
 from pydantic import SecretStr, ValidationError
 
 from normstream import AlreadyReleased, Blocked, Event, Gate, Held, NormstreamError, Operator
+from normstream.client.event_factory import result_of
 from normstream.schemas.errors import InvalidRecord
+from normstream.schemas.event import serialize
 from normstream.schemas.wire import read_record
 
 POLICY = {
@@ -237,3 +239,16 @@ def test_the_deepest_value_is_taken_and_one_level_more_is_refused(text):
     assert call(args=value).args == value
     with pytest.raises(ValidationError, match="nested more than 64"):
         call(args={"in": value})
+
+
+@pytest.mark.parametrize("content", ["plain", "é", "lone \ud800", {"b": (1,), "a": b"x"}, object()])
+def test_a_result_made_without_validation_is_a_valid_event(content):
+    made = result_of(call(context={"user": "ann"}), content, KeyError("\ud800"), {"duration": 1})
+    assert made == Event(**made.model_dump(exclude_unset=True))
+    assert read_record(serialize(made)[1], "")[0] == made
+
+
+def test_a_report_with_a_negative_cost_is_refused(gate):
+    gate.admit(made := call(args={"amount": 1}))
+    with pytest.raises(ValidationError, match="usage"):
+        gate.report(made, "done", usage={"cost": -1})
