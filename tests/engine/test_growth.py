@@ -30,6 +30,7 @@ def test_a_denial_reads_no_grant_for_another_call():
             held = scenario.call("bot", "pay", {"to": "eve"})
             with patch.object(Store, "get", autospec=True, side_effect=Store.get) as get:
                 assert scenario.deny(held).verdict == "block"
-        return get.call_count
+        # Only the grants count, since a background thread may read the other stores meanwhile.
+        return sum(each.args[0].prefix == "g" for each in get.call_args_list)
 
     assert reads(20) == reads(2)
