@@ -55,6 +55,7 @@ class Admin:
     def __init__(self, config: Mapping[str, Any], aiokafka_options: Mapping[str, Any]) -> None:
         self._config, self._aiokafka_options = config, aiokafka_options
         self._committers: dict[str, Any] = {}  # consumers that join nothing, by group
+        self._overdue: asyncio.Future[Any] | None = None  # a commit that was given up
         self._errors: list[KafkaError] = []  # of the connections
         # A short cache, so that a lookup soon finds a partition's new leader.
         own: dict[str, Any] = {"error_cb": self._errors.append, "metadata.max.age.ms": 2000}
@@ -170,7 +171,19 @@ class Admin:
             consumer.poll(0)  # it renews the login, and keeps errors from piling up
             return require_success(consumer.commit(offsets=offsets, asynchronous=False))
 
-        await _retry(lambda: on_thread(send))
+        await _retry(lambda: self._commit_in_time(send))
+
+    async def _commit_in_time(self, send: Callable[[], object]) -> None:
+        """A consumer tries for ever if the connection drops, so only one is left to do that."""
+        if self._overdue is None or self._overdue.done():
+            sending = on_thread(send)
+            sending.add_done_callback(asyncio.Future.exception)  # or a late failure is logged
+            if (await asyncio.wait([sending], timeout=REQUEST_SECONDS))[0]:
+                sending.result()
+                return
+            self._overdue = sending
+        reason = "the group's coordinator does not answer"
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
 
     async def _count_members(self, group: str) -> int:
         async with self._aiokafka_admin() as client:
