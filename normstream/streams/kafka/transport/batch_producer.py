@@ -140,10 +140,12 @@ class BatchProducer:
         if self._client is not None and buffer.error is None:
             report = partial(buffer.on_delivery, buffer.sent)
             buffer.sent += 1
+            record = buffer.topic, value, key, buffer.partition, report
             try:
-                self._client.produce(
-                    buffer.topic, value, key, buffer.partition, report, headers=headers
-                )
+                if headers:
+                    self._client.produce(*record, headers=headers)
+                else:  # a keyword argument doubles the call's cost
+                    self._client.produce(*record)
             except KafkaException as error:
                 buffer.error = error.args[0]
 
