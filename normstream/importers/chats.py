@@ -172,10 +172,10 @@ def role_parts(messages: list[Any], source: Source) -> list[Part]:
     for message in messages:
         if langchain.is_saved(message):
             message = langchain.chat_message(message)
-        fields = as_object(message)
-        if not is_message(message) and _is_bookkeeping(message):
+        elif not is_message(message) and _is_bookkeeping(message):
             parts.append(left_out(_BOOKKEEPING))
             continue
+        fields = as_object(message)
         # A response that is logged block by block has its usage in every one.
         response = first_text(fields, "id") if api_usage(fields.get("usage")) else None
         read = message_parts(fields | {"usage": None} if response in responses else message)

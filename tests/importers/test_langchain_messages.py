@@ -55,6 +55,12 @@ def test_a_summary_is_not_the_users_word(save):
     assert [event.agent for event in Read([save(summary)]).events] == ["runtime"]
 
 
+def test_a_message_of_an_unknown_class_is_refused():
+    read = Read([message_to_dict(MESSAGES[2]) | {"type": "custom"}])
+    assert (read.events, read.left_out) == ([], {})
+    assert "a message needs a 'role'" in read.steps[0]
+
+
 def test_another_log_with_lines_of_the_type_user_is_not_half_read():
     with pytest.raises(InvalidRecord, match="unknown format"):
         Read([{"type": "user", "content": ASKED}, {"type": "bot", "content": DONE}])
