@@ -2,10 +2,13 @@
 
 import re
 from fnmatch import translate
+from typing import TYPE_CHECKING
 
 from normstream.text.parsers import Parts, PartTest, Place
-from normstream.text.parsers.sql_statements import Statement, read_statements
 from normstream.text.unknown import Unknown, combine
+
+if TYPE_CHECKING:
+    from normstream.text.parsers.sql_statements import Statement
 
 _DEFAULT_SCHEMAS = ("public", "dbo", "main")
 _OTHER_TABLES = Unknown("the statement may use tables that it does not name")
@@ -14,6 +17,9 @@ _OTHER_TABLES = Unknown("the statement may use tables that it does not name")
 def parse(
     text: str, place: Place, dialect: str | None = None, pure_functions: tuple[str, ...] = ()
 ) -> list[Parts] | Unknown:
+    # Imported here, since SQLGlot is slow to load and the coding starter seldom meets any SQL.
+    from normstream.text.parsers.sql_statements import read_statements
+
     try:
         statements = read_statements(text, dialect)
     except ValueError as error:
@@ -51,7 +57,7 @@ def tables(names: tuple[str, ...], lets_through: bool) -> PartTest:
     return lambda statement: combine(map(listed, statement["tables"]), not lets_through)
 
 
-def _is_read_only(statement: Statement, pure_functions: tuple[str, ...]) -> bool | Unknown:
+def _is_read_only(statement: "Statement", pure_functions: tuple[str, ...]) -> bool | Unknown:
     if statement.writes or statement.has_effect:
         return False
     for name in statement.unknown_functions:
