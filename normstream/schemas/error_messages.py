@@ -30,7 +30,9 @@ def in_words(details: ErrorDetails, kinds: Collection[str], fields: Collection[s
         case "union_tag_not_found" | "missing":
             return f"'{field or 'kind'}' is missing"
         case "extra_forbidden" if len(location) == 1:
-            return f"unknown field {field!r}; {suggest(field, fields)}"
+            # OpenAI and MCP call `args` "arguments", which is spelled more like `agent`.
+            meant = "args" if field == "arguments" else field
+            return f"unknown field {field!r}; {suggest(meant, fields)}"
         case "string_pattern_mismatch":
             return f"'{field}' is empty or has control or invisible characters"
         case "string_type":

@@ -64,6 +64,7 @@ def test_a_foreign_condition_is_explained_in_its_own_terms(tmp_path):
     [
         ('{"tool": "t"}', "'agent' is missing"),
         ('{"agent": "a", "kind": "toolcall"}', "did you mean 'tool_call'?"),
+        ('{"agent": "a", "tool": "t", "arguments": {}}', "did you mean 'args'?"),
         ('{"agent": ', "EVENT:"),
         ("[]", "one JSON object"),
         ("none.json", "No such file"),
