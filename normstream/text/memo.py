@@ -19,7 +19,7 @@ class Memo(dict[K, V]):
 
     def __missing__(self, key: K) -> V:
         value = self._compute(key)
-        if not (isinstance(key, str | bytes) and len(key) >= _LONG_KEY):
+        if not (isinstance(key, (str, bytes)) and len(key) >= _LONG_KEY):
             if len(self) >= self._max_size:
                 self.clear()
             self[key] = value

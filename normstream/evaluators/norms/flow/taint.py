@@ -66,17 +66,26 @@ def squeeze(text: str) -> bytes:
     return _spaced(text).replace(b" ", b"")
 
 
-def _passages_and_key_parts(text: str) -> tuple[list[bytes], list[bytes]]:
+def _passages_and_key_parts(
+    text: str, mark: Callable[[bytes], str]
+) -> tuple[list[str], list[bytes]]:
+    """The fingerprint of each passage, and the parts of keys and long numbers."""
     words = _spaced(text).split()
     whole = b"".join(words)
-    passages = [whole[at : at + PASSAGE] for at in accumulate(map(len, words), initial=0)]
-    while passages and len(passages[-1]) < PASSAGE:
-        passages.pop()
+    last = len(whole) - PASSAGE
+    starts = accumulate(map(len, words), initial=0)
+    passages = [mark(whole[at : at + PASSAGE]) for at in starts if at <= last]
     key_parts: list[bytes] = []
     for word in dict.fromkeys([word for word in words if len(word) > _KEY_PART]):
-        size, found = (_KEY_PART, key_parts) if _DIGIT.search(word) else (PASSAGE, passages)
-        found += [word[at : at + size] for at in range(0, len(word) - size + 1, _STRIDE)]
+        if _DIGIT.search(word):
+            key_parts += _parts(word, _KEY_PART)
+        elif len(word) >= PASSAGE:
+            passages += map(mark, _parts(word, PASSAGE))
     return passages, key_parts
+
+
+def _parts(word: bytes, size: int) -> list[bytes]:
+    return [word[at : at + size] for at in range(0, len(word) - size + 1, _STRIDE)]
 
 
 def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
@@ -88,7 +97,7 @@ def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
     # No value spans two lines, and real texts repeat about a quarter of theirs.
     text = unmask("\n".join(dict.fromkeys(text.split("\n"))))
     coded = " ".join(
-        filter(_IN_A_CODE.search, filterfalse(str.isalpha, dict.fromkeys(text.split())))
+        filter(_IN_A_CODE.search, dict.fromkeys(filterfalse(str.isalpha, text.split())))
     )
     groups = [found[0] for found in _DIGIT_GROUPS.finditer(text)]
     yield from zip((*_CODE.findall(coded), *groups, *_LONG_NUMBER.findall(coded)), repeat(4))
@@ -169,7 +178,8 @@ class Secrets:
             return
         if "marks" not in self._record:
             self._record.update(marks={}, sizes={}, xxh3=True)
-        passages: list[bytes] = []
+        mark = self._passage_mark
+        passages: list[str] = []
         short: dict[bytes, None] = {}
         values: dict[tuple[str, int], None] = {}
         spelled: set[bytes] = set()
@@ -178,7 +188,7 @@ class Secrets:
                 if "@" in text:  # it spells its owner's name
                     spelled.add(squeeze(text.partition("@")[0]))
             else:
-                found, key_parts = _passages_and_key_parts(text)
+                found, key_parts = _passages_and_key_parts(text, mark)
                 passages += found
                 short.update(dict.fromkeys(key_parts))
                 values.update(dict.fromkeys(_short_values(text, named)))
@@ -188,10 +198,10 @@ class Secrets:
             if too_common or piece in short or piece in spelled or is_public(value):
                 continue
             if len(piece) == PASSAGE:
-                passages.append(piece)
+                passages.append(mark(piece))
             else:
                 short[piece] = None
-        if self._keep(map(self._passage_mark, passages), event, capacity):
+        if self._keep(passages, event, capacity):
             self._record["passages"] = True
         pieces = dict(zip(map(fingerprint, short), short, strict=True))
         sizes: dict[str, int] = self._record["sizes"]  # a bit for each length
@@ -233,13 +243,13 @@ class Secrets:
 
     def _candidates(self, words: list[bytes], tried: set[bytes]) -> Iterator[Iterable[str]]:
         """The fingerprints to look for, in batches, with the likeliest first."""
-        whole = b"".join(words)
+        whole, mark = b"".join(words), self._passage_mark
         edges = list(accumulate(map(len, words), initial=0))
 
         def passages_at(starts: list[int]) -> Iterable[str]:
             # A record of codes alone is common.
             starts = starts if self._record.get("passages") else []
-            return map(self._passage_mark, (whole[at : at + PASSAGE] for at in starts))
+            return (mark(whole[at : at + PASSAGE]) for at in starts)
 
         yield passages_at(edges)
         inside = _starts_inside(words, edges)
