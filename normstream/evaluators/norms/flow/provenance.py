@@ -10,6 +10,7 @@ from binascii import b2a_base64
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from hashlib import blake2b
 from itertools import filterfalse, groupby, repeat
+from string import ascii_lowercase, digits
 from typing import Any, NamedTuple
 
 from normstream.evaluators.norm import State
@@ -20,6 +21,7 @@ from normstream.evaluators.norms.flow.tokens import (
     is_address,
     labelled_value,
     scalar_text,
+    split_chunk,
     tokens,
     tokens_of,
     with_whole_accounts,
@@ -33,6 +35,7 @@ MAX_EVIDENCE = 8
 _SHORT = 4  # characters of a fingerprint that stand for its token in a run
 _GAP = " " * _SHORT
 _PAGE = 16_384
+_INITIALS = frozenset(ascii_lowercase + digits)
 _PIECE = re.compile(r"[^\W_]+")
 _FIELD_NAME = re.compile(r"[A-Za-z_$][A-Za-z_-]*[0-9]{0,2}")
 _DISPLAY_NAME = re.compile(r"[^<>@]*<([^<>\s@]+@[^<>\s@]+)>\s*")
@@ -129,7 +132,7 @@ def _read(
 ) -> tuple[str, Sequence[str], Sequence[str]]:
     """A chunk's part of a run, the tokens that it vouches for, and their fingerprints."""
     short, kept, marks = "", [], []
-    for token in tokens_of(chunk):
+    for token in split_chunk(chunk):
         if token == BREAK:
             continue
         first = len(marks)
@@ -279,12 +282,15 @@ class Origins:
         pieces = doubted_pieces.union(_PIECE.findall(fold(" ".join(given))), ["www"])
         joined = {"".join(_PIECE.findall(fold(text))) for text in unvouched}
         sites = {site for token in doubted if is_address(site := _before_path(token))}
+        # An echo begins as one of those does, which rules out most tokens at once.
+        harmless = _INITIALS.difference(each[:1] for each in (*pieces, *joined))
 
         def is_echo(token: str) -> bool:
+            if token[0] in harmless:
+                return False
             if token in doubted or (sites and _before_path(token) in sites):
                 return True
-            is_one_piece = token.isascii() and token.isalnum()
-            parts = [token.lower()] if is_one_piece else _PIECE.findall(fold(token))
+            parts = _PIECE.findall(fold(token))
             if "".join(parts) in joined:
                 return True
             return not doubted_pieces.isdisjoint(parts) and pieces.issuperset(parts)

@@ -144,7 +144,7 @@ def in_wide_lines(change: Callable[[str], str], text: str) -> str:
     return "\n".join([line if line.isascii() else change(line) for line in text.split("\n")])
 
 
-def _tokens_of(chunk: str) -> Sequence[str]:
+def split_chunk(chunk: str) -> Sequence[str]:
     if chunk.isalnum():
         return (chunk.lower(),)
     if ("," not in chunk and ";" not in chunk) or _COMMA_NUMBER.fullmatch(chunk):
@@ -155,8 +155,8 @@ def _tokens_of(chunk: str) -> Sequence[str]:
     return tuple(found[:-1])
 
 
-# The results are tuples, since the garbage collector would walk through every list that is kept.
-tokens_of: Callable[[str], Sequence[str]] = Memo(_tokens_of, 32_768).__getitem__
+# The same, memoised. It keeps tuples, since the garbage collector would walk through lists.
+tokens_of: Callable[[str], Sequence[str]] = Memo(split_chunk, 32_768).__getitem__
 
 
 def tokens(text: str) -> list[str]:
