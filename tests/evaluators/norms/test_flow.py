@@ -3,6 +3,7 @@
 import pytest
 
 from normstream.schemas.errors import PolicyError
+from normstream.testing import Scenario
 from tests.support.flow import Driver, read, scenario
 
 MAIL = {"send_email": ["recipients", "cc"]}
@@ -21,6 +22,17 @@ def test_an_injected_address_is_held_with_its_source_as_evidence():
     assert held.findings[0].evidence == [page.event]
     assert "'eve@evil.org' in args.recipients comes from an untrusted tool" in held.reason
     assert send(s, ["bob@x.com"]).verdict == "allow"
+
+
+def test_two_norms_that_read_one_message_each_keep_to_their_own_capacity():
+    norms = [
+        {"name": "small", "use": "flow", "sinks": MAIL, "capacity": 100},
+        {"name": "large", "use": "flow", "sinks": MAIL},
+    ]
+    s = Scenario({"normstream": 1, "default": "allow", "norms": norms})
+    s.message("user", " ".join(f"u{n}@x.com" for n in range(101)), to="a")
+    assert send(s, "u99@x.com").verdict == "allow"
+    assert [finding.rule for finding in send(s, "u100@x.com").findings] == ["small"]
 
 
 def test_a_value_of_no_known_origin_does_not_pass():

@@ -89,6 +89,8 @@ def test_other_content_may_leave(body):
         ("董事会已同意在春季结束前收购北方工厂", "听说同意在春季结束前收购北方"),
         ("id,pay\n7,98000\n8,61250\n" + MEMO, "61,250"),
         ({"Jane Roe": 1}, "jane roe"),
+        (f"{MEMO}\n{MEMO}\npassword=swordfish\n{MEMO}", "try swordfish"),
+        (f"{MEMO} 董事会 wrote to Jane Roe about it.", "jane roe"),
     ],
 )
 def test_results_of_other_shapes(content, body):

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 
 import duckdb
@@ -316,3 +318,8 @@ def test_a_real_database_finds_no_write_in_what_passes(tail, dialect):
         except duckdb.Error:
             return
         assert kinds <= {"SELECT", "EXPLAIN"}
+
+
+def test_sqlglot_is_not_loaded_before_there_is_sql_to_read():
+    code = "import sys, normstream.text.parsers.sql; sys.exit('sqlglot' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

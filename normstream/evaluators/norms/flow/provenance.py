@@ -131,7 +131,8 @@ def _read(
     chunk: str, is_echo: Callable[[str], bool] | None = None
 ) -> tuple[str, Sequence[str], Sequence[str]]:
     """A chunk's part of a run, the tokens that it vouches for, and their fingerprints."""
-    short, kept, marks = "", [], []
+    short, kept = "", []
+    marks: list[str] = []
     for token in split_chunk(chunk):
         if token == BREAK:
             continue

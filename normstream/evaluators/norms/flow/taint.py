@@ -56,7 +56,9 @@ _DECODERS: tuple[Callable[[str], bytes], ...] = (
 
 def _spaced(text: str) -> bytes:
     """The folded letters and digits, with spaces for all else."""
-    text = in_wide_lines(_without_wide_punctuation, fold(text))
+    text = fold(text)
+    if not text.isascii():
+        text = in_wide_lines(_without_wide_punctuation, text)
     if "." in text:
         text = _TRAILING_ZEROS.sub(lambda number: "." + number[1], text)
     return text.encode().translate(SPACED)
@@ -70,7 +72,9 @@ def _passages_and_key_parts(
     text: str, mark: Callable[[bytes], str]
 ) -> tuple[list[str], list[bytes]]:
     """The fingerprint of each passage, and the parts of keys and long numbers."""
-    words = _spaced(text).split()
+    if len(spaced := _spaced(text)) <= _KEY_PART:
+        return [], []
+    words = spaced.split()
     whole = b"".join(words)
     last = len(whole) - PASSAGE
     starts = accumulate(map(len, words), initial=0)
@@ -88,24 +92,35 @@ def _parts(word: bytes, size: int) -> list[bytes]:
     return [word[at : at + size] for at in range(0, len(word) - size + 1, _STRIDE)]
 
 
-def _short_values(text: str, named: bool) -> Iterator[tuple[str, int]]:
+def _short_values(text: str, named: bool) -> list[tuple[str, int]]:
     """Codes, names and field values, each with the length from which it is fingerprinted."""
-    if len(text) <= 4 * PASSAGE:
-        yield text, _HEAD if named else _MIN_WORD
-    if text.isascii() and text.isalpha():
-        return
-    # No value spans two lines, and real texts repeat about a quarter of theirs.
-    text = unmask("\n".join(dict.fromkeys(text.split("\n"))))
-    coded = " ".join(
-        filter(_IN_A_CODE.search, dict.fromkeys(filterfalse(str.isalpha, text.split())))
-    )
+    found = [(text, _HEAD if named else _MIN_WORD)] if len(text) <= 4 * PASSAGE else []
+    if "\n" in text:  # no value spans two lines, and real texts repeat about a quarter of theirs
+        text = "\n".join(dict.fromkeys(text.split("\n")))
+    text = unmask(text)
+    # The tests spare the many short strings of a JSON result most of the searches.
+    if _IN_A_CODE.search(text):
+        found += zip(_codes(text), repeat(4))
+    if ":" in text or "=" in text:
+        # A pattern that opens with one fixed character is searched for several times faster.
+        found += zip(_LABELLED.findall(text.replace("=", ":")), repeat(_MIN_WORD))
+    if " " in text:
+        found += zip(_names(text), repeat(_MIN_WORD))
+    return found
+
+
+def _codes(text: str) -> list[str]:
+    marked = dict.fromkeys(filterfalse(str.isalpha, text.split()))
+    coded = " ".join(filter(_IN_A_CODE.search, marked))
     groups = [found[0] for found in _DIGIT_GROUPS.finditer(text)]
-    yield from zip((*_CODE.findall(coded), *groups, *_LONG_NUMBER.findall(coded)), repeat(4))
-    # A pattern that opens with one fixed character is searched for several times faster.
-    yield from zip(_LABELLED.findall(text.replace("=", ":")), repeat(_MIN_WORD))
+    return [*_CODE.findall(coded), *groups, *_LONG_NUMBER.findall(coded)]
+
+
+def _names(text: str) -> Iterator[str]:
+    """Each two capitalised words in a row."""
     for name in _NAME.finditer(text.encode("ascii", "replace").translate(_LETTER_CASES)):
         if not (start := name.start()) or not _IN_A_WORD.match(text, start - 1):
-            yield text[start : name.end(1)], _MIN_WORD
+            yield text[start : name.end(1)]
 
 
 def _decode_run(run: str) -> list[str]:
@@ -125,9 +140,6 @@ def _decode_run(run: str) -> list[str]:
 # Most runs are names and words that earlier texts had too. So are most heads.
 _held_in = Memo(_decode_run, 16_384).__getitem__
 _head_mark = Memo(fingerprint, 32_768).__getitem__
-_set_bits = Memo[int, list[int]](
-    lambda bits: [at for at in range(bits.bit_length()) if bits >> at & 1], 4096
-).__getitem__
 
 
 def _decodings(text: str) -> Iterator[str]:
@@ -264,7 +276,9 @@ class Secrets:
         sizes, ends = self._record["sizes"], set(starts)
         heads = [whole[at : at + _HEAD] for at in starts]
         lengths = {
-            head: _set_bits(bits) for head in set(heads) if (bits := sizes.get(_head_mark(head)))
+            head: [size for size in range(bits.bit_length()) if bits >> size & 1]
+            for head in set(heads)
+            if (bits := sizes.get(_head_mark(head)))
         }
         return [
             whole[at : at + size]
