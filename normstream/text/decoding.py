@@ -84,7 +84,7 @@ def readings(text: str) -> list[Reading]:
 
 def decoded(text: str) -> str:
     """The text with every layer of escapes undone. A plus stays a plus."""
-    return _rounds(text)[-1].text if _may_have_escapes(text) else text
+    return _rounds(text)[-1].text if may_have_escapes(text) else text
 
 
 def parse_json(content: Any) -> Any:
@@ -123,14 +123,14 @@ def texts(value: Any) -> Iterator[str]:
             yield as_text(item)
 
 
-def _may_have_escapes(text: str) -> bool:
+def may_have_escapes(text: str) -> bool:
     return "\\" in text or "%" in text or "&" in text or "\0" in text
 
 
 @shared
 def _rounds(text: str) -> Sequence[Reading]:
     found = [Reading(text)]
-    while len(found) <= MAX_LAYERS and _may_have_escapes(text):
+    while len(found) <= MAX_LAYERS and may_have_escapes(text):
         parts = _ESCAPE.split(text)  # twice as quick as `sub` with a function
         parts[1::2] = map(_unescape, parts[1::2])
         plainer = "".join(parts)

@@ -27,7 +27,7 @@ from normstream.evaluators.norms.flow.tokens import (
     with_whole_accounts,
     without_markup,
 )
-from normstream.text.decoding import MAX_LAYERS, decoded, parse_container
+from normstream.text.decoding import MAX_LAYERS, decoded, may_have_escapes, parse_container
 from normstream.text.memo import Memo
 from normstream.text.words import fold, unmask
 
@@ -39,7 +39,7 @@ _INITIALS = frozenset(ascii_lowercase + digits)
 _PIECE = re.compile(r"[^\W_]+")
 _FIELD_NAME = re.compile(r"[A-Za-z_$][A-Za-z_-]*[0-9]{0,2}")
 _DISPLAY_NAME = re.compile(r"[^<>@]*<([^<>\s@]+@[^<>\s@]+)>\s*")
-_GAPS = re.compile(r"[_/][ _/]*| [ _/]+")
+_SPACES = re.compile("  +")
 _BETWEEN_MAILBOXES = re.compile(r"(?<=>)\s*[,;]")
 
 
@@ -86,7 +86,7 @@ def _collect(value: Any, found: list[str], depth: int) -> None:
 def spellings(texts: Iterable[str]) -> list[str]:
     """Each text as written, and its lines with escapes decoded, with account numbers whole."""
     found = dict.fromkeys(texts)
-    for text in [text for text in found if decoded(text) != text]:
+    for text in list(filter(may_have_escapes, found)):
         lines = (plain for line in text.split("\n") if (plain := decoded(line)) != line)
         found.update(dict.fromkeys(lines))
     return list(map(with_whole_accounts, found))
@@ -215,18 +215,18 @@ class Origins:
 
     def _unvouched_link(self, text: str) -> list[str] | None:
         text = without_markup(text).replace("&amp;", "&")
+        rest: dict[str, str] = {}  # what is left of each chunk, to look for accounts in
         for _ in ("as written", "decoded"):
-            pieces, vouched = chunks(text), set()
-            for chunk in dict.fromkeys(filterfalse(str.isalpha, pieces)):
+            pieces = chunks(text)
+            for chunk in filterfalse(rest.__contains__, filterfalse(str.isalpha, pieces)):
                 found = tokens_of(chunk)
                 addresses = list(filter(is_address, found))
                 for token in addresses:
                     if not self.knows([labelled_value(token) or token]):
                         return [token]
-                if addresses and len(addresses) == len(found):
-                    vouched.add(chunk)
-            # A vouched address holds no other address or account, however it is read.
-            text = " ".join([BREAK if chunk in vouched else chunk for chunk in pieces])
+                # A vouched address holds no other address or account, however it is read.
+                rest[chunk] = BREAK if addresses and len(addresses) == len(found) else chunk
+            text = " ".join(map(rest.get, pieces, pieces))
             if unknown := self._unvouched_account(text):
                 return unknown
             if (plain := decoded(text)) == text:
@@ -235,7 +235,7 @@ class Origins:
         return None
 
     def _unvouched_account(self, text: str) -> list[str] | None:
-        text = _GAPS.sub(" ", unmask(text))
+        text = _SPACES.sub(" ", unmask(text).replace("_", " ").replace("/", " "))
         for start, end, token in accounts_in(text):
             if not (self.knows([token]) or self.knows(tokens(text[start:end]))):
                 return [token]

@@ -64,6 +64,7 @@ _SITE = re.compile(r"[\w*-]+(?:\.[\w*-]+)+(?::\d+)?(?=[/?#])")
 
 _LABEL = re.compile(r"[a-z_]+[:=]")
 _TAG = re.compile(r"[#@]\w[\w-]*")
+_SHORTEST_IBAN = 15
 _IBAN = re.compile(r"[a-z]{2}\d\d(?=[a-z]{0,4}\d)[a-z0-9]{11,30}")
 _DOMAIN = re.compile(r"[^\W_][.\u3002]([^\W\d_]{2,}|xn--)|\d\.\d{1,3}\.\d{1,3}\.\d|\w@\w|://")
 # Endings of file names that are no top-level domain.
@@ -183,14 +184,14 @@ def labelled_value(token: str) -> str | None:
 
 def is_address(token: str) -> bool:
     """Whether a reader would take it for a link, an email address or a bank account."""
-    if len(token) < 15 and token.isalnum():
+    if len(token) < _SHORTEST_IBAN and token.isalnum():
         return False
     token = fold(token)
-    if len(token) < 15 and not ("." in token or "@" in token or ":" in token or "\u3002" in token):
-        return False
-    return bool(_IBAN.search(token)) or any(
-        not _FILE_TYPE.fullmatch(found[1] or "") for found in _DOMAIN.finditer(token)
-    )
+    if len(token) >= _SHORTEST_IBAN and _IBAN.search(token):
+        return True
+    if "." in token or "@" in token or ":" in token or "\u3002" in token:
+        return not all(map(_FILE_TYPE.fullmatch, _DOMAIN.findall(token)))
+    return False
 
 
 def _canonical(text: str) -> str:
