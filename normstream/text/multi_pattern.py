@@ -5,12 +5,16 @@ reports only where a match ends, and is slow to compile large expressions.
 """
 
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any
 
 # Each match costs a call into Python. With more than one in this many bytes, it is quicker to
 # read the whole text with RE2.
 _BYTES_PER_MATCH = 200
 _FEW_MATCHES = 64
+# Each match also waits for the GIL, for 5 ms if another thread is busy. Past this time, it is
+# again quicker to read the whole text.
+_PATIENCE, _PATIENCE_PER_BYTE = 0.01, 2e-8  # seconds
 
 
 class PatternSet:
@@ -30,15 +34,20 @@ class PatternSet:
         self._scratches: list[Any] = []  # the working memory of a scan, which needs one to itself
 
     def ends(self, data: bytes) -> dict[int, list[int]] | None:
-        """By the index of each group that matches, where its matches end. None if too many do."""
+        """By the index of each group that matches, where its matches end.
+
+        None if listing them takes too long. That can differ from run to run, so the caller's
+        result must be the same either way.
+        """
         found: dict[int, list[int]] = {}
         room = _FEW_MATCHES + len(data) // _BYTES_PER_MATCH
+        deadline = monotonic() + _PATIENCE + len(data) * _PATIENCE_PER_BYTE
 
         def note(index: int, _start: int, end: int, _flags: int, _context: object) -> bool:
             nonlocal room
             found.setdefault(index, []).append(end)
             room -= 1
-            return room < 0  # true stops the scan
+            return room < 0 or monotonic() > deadline  # true stops the scan
 
         try:
             scratch = self._scratches.pop()

@@ -3,6 +3,8 @@
 A detector's *anchors* are short expressions, one of which is found in each match of its cue. They
 stand in for a cue that Hyperscan would take long to compile. A *window* is the text around an
 anchor. A detector with no anchors has a short cue, which Hyperscan looks for as it is.
+
+Whether the pass runs depends on the process and its load, so it must never change what is found.
 """
 
 import re
@@ -14,14 +16,17 @@ from normstream.text.search import Spans
 from normstream.text.sensitive.patterns import Anchors, Detector
 
 # Compiling takes a tenth of a second, so it waits for a text of this many bytes. From then on the
-# pass serves shorter texts too. Those get no windows, so their finds are the same either way.
+# pass serves shorter texts too, which need no windows.
 ANCHORED_FROM = 16_000
 _TINY = 200  # bytes; RE2 reads fewer in the time that a call of Hyperscan takes
-# Apart from one run of padding and one long word on each side, a cue's match is short.
-_NEAR, _FAR = 48, 64  # bytes from the anchor to the run, and beyond it
-_WORD = bytes(range(33, 127)).replace(b'"', b"")
-_PADDING = b' +\t\\"'
-_RUN_AHEAD = re.compile(rb'(?:[^A-Za-z0-9\\]++|\\[nrt]?)*+[^\s"]*+')
+# A match must never reach out of its window. It may hold words and padding of any length, but only
+# a few of them, near its anchor or its ends. A word ends at white space or a double quote.
+_REACH = rb"(?:WORD){4}.{0,80}+(?:WORD){4}"
+_WORD = rb'(?:[^A-Za-z0-9\\]++|\\[nrt]?)*+[^\s"]*+'  # with the padding before it
+_REVERSED_WORD = rb'(?:[^A-Za-z0-9]++|[nrt]\\)*+[^\s"]*+'
+# The spare words let one window serve the anchors that follow closely, which keeps the time linear.
+_AHEAD = re.compile((rb"(?P<spare>(?:WORD){3})" + _REACH).replace(b"WORD", _WORD), re.DOTALL)
+_BEHIND = re.compile(_REACH.replace(b"WORD", _REVERSED_WORD), re.DOTALL)
 
 
 class Anchored(NamedTuple):
@@ -64,16 +69,17 @@ _NOTHING = Anchored({}, [])
 
 def _windows(data: bytes, places: Iterable[int]) -> Spans:
     windows: list[tuple[int, int]] = []
-    start = end = 0
+    start = served = end = 0
     for place in sorted(places):
-        if place + _NEAR + _FAR < end:  # a run that the last window has already followed
+        if place <= served:
             continue
-        before = data[end : max(place - _NEAR, 0)].rstrip(_WORD).rstrip(_PADDING)
-        if len(before) > _FAR:
+        behind = _BEHIND.match(data[end:place][::-1])
+        ahead = _AHEAD.match(data, place)
+        assert behind and ahead  # a word may be empty
+        if (first := place - behind.end()) > end:
             windows.append((start, end))
-            start = end + len(before) - _FAR
-        run = _RUN_AHEAD.match(data, place + _NEAR)
-        end = (run.end() if run else place) + _FAR
+            start = first
+        served, end = ahead.end("spare"), max(end, ahead.end())
     return [window for window in (*windows, (start, end)) if window[1]]
 
 

@@ -10,17 +10,26 @@ from re import _constants as op
 from re import _parser
 
 import pytest
+import re2
 
 from normstream import Event, Gate
 from normstream.evaluators import known_secrets
+from normstream.text import multi_pattern
 from normstream.text.sensitive import vendors
 from normstream.text.sensitive.anchors import ANCHORED_FROM, with_plus_for_space
-from normstream.text.sensitive.cues import FAMILIES, CueSet
+from normstream.text.sensitive.cues import FAMILIES, SECRETS, CueSet
 from normstream.text.sensitive.scanner import KINDS, kinds_in
 
 FILLER = "lorem ipsum\n" * (ANCHORED_FROM // 20)
+ROUNDS = 12
 ALPHABET = [chr(code) for code in (0, 9, 10, 11, 13, *range(32, 127))]
 CLASSES = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"[ \t\n\r]", "NOT_SPACE": r"\S"}
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """On a busy machine, the pass that these tests are about would be given up."""
+    monkeypatch.setattr(multi_pattern, "_PATIENCE", 60)
 
 
 def holds(item, char):
@@ -35,7 +44,7 @@ def members(items, is_negated):
     return [char for char in ALPHABET if any(holds(item, char) for item in items) != is_negated]
 
 
-def example(parsed, rng):
+def example(parsed, rng, stretch=0):
     """A random match of an expression. Hypothesis takes a hundred times as long to make one."""
     text = ""
     for kind, what in parsed:
@@ -47,12 +56,15 @@ def example(parsed, rng):
             is_negated = what[0][0] is op.NEGATE
             text += rng.choice(members(tuple(what[is_negated:]), is_negated))
         elif kind is op.BRANCH:
-            text += example(rng.choice(what[1]), rng)
+            text += example(rng.choice(what[1]), rng, stretch)
         elif kind is op.SUBPATTERN:
-            text += example(what[3], rng)
+            text += example(what[3], rng, stretch)
         elif kind is op.MAX_REPEAT:
             times = rng.randint(what[0], min(what[1], what[0] + rng.choice([0, 1, 4])))
-            text += "".join(example(what[2], rng) for _ in range(times))
+            if stretch and rng.random() < 0.7:
+                times = min(what[1], what[0] + stretch)
+            inner = stretch if times < 2 else min(stretch, 3)
+            text += "".join(example(what[2], rng, inner) for _ in range(times))
     return text
 
 
@@ -64,6 +76,30 @@ def test_anchors_lead_to_every_cue(family):
         for _ in range(80 if detector.anchors else 10):
             data = f"{FILLER}{example(cue, rng)}\n{FILLER}".encode()
             assert set(family.cued_in(data)) == set(whole.cued_in(data)), data[len(FILLER) :][:200]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_window_holds_all_of_a_match_however_wide(family):
+    rng = random.Random(1)
+    for detector in (each for each in family.detectors if each.anchors):
+        cue = _parser.parse(with_plus_for_space(detector.cue))
+        whole = re2.compile(with_plus_for_space(detector.cue))
+        for _ in range(ROUNDS):
+            match = example(cue, rng, stretch=150)
+            if not whole.fullmatch(match):  # the examples take no notice of `(?i)`
+                continue
+            windows = family.cued_in(f"{FILLER}{match}\n{FILLER}".encode())[detector]
+            start, end = len(FILLER), len(FILLER) + len(match)
+            assert not windows or any(a <= start and end <= b for a, b in windows), match
+
+
+def test_a_slow_pass_is_given_up_for_the_same_finds(monkeypatch):
+    text = f"{FILLER}password=Zq8rTw2pLx, token: 9fK2mQ7xLp4Rt8Vw3Zb6\n{FILLER}"
+    found = kinds_in(text)
+    assert any(SECRETS.cued_in(text.encode()).values())
+    monkeypatch.setattr(multi_pattern, "_PATIENCE", -1)
+    assert not any(SECRETS.cued_in(text.encode()).values())  # no detector has windows
+    assert kinds_in(text + "\n") == found != []
 
 
 def test_each_token_format_is_found_in_a_long_text():
