@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from normstream.text.decoding import MAX_LAYERS, parse_container, parse_json, readings
-from normstream.text.pairs import COLUMN_KEY, LOGIN_OPTIONS, named_values
+from normstream.text.pairs import COLUMN_KEY
 from normstream.text.search import Spans, searcher
-from normstream.text.sensitive.field_names import NAME_ANCHORS, NAME_CUE, VENDOR_CUE, key_kind
+from normstream.text.sensitive.embedded_json import find_in_json
+from normstream.text.sensitive.field_names import NAME_ANCHORS, NAME_CUE, key_kind
 from normstream.text.sensitive.keywords import NAMED_KINDS, QUOTE, SPACE, classify_named
-from normstream.text.sensitive.patterns import OPAQUE_ESCAPE, Detector, Hit, end_of
+from normstream.text.sensitive.patterns import Detector, Hit, end_of
 
 _HEADING = (
     rf"(?i){NAME_CUE}(?:(?:{QUOTE})?[,;](?:{QUOTE})?\w| *\||\t|\\t)"
@@ -94,52 +94,6 @@ def _find_in_aligned(text: str, windows: Spans | None) -> Iterator[Hit]:
             position = end
 
 
-_BRACKETED = re.compile(r"\n[^\S\n]*+[{\[].*[}\]][^\S\n]*+(?=\n)")
-# A name that ends a string, or an escape that may hide one.
-_MAY_NAME = (
-    rf"(?i)(?:{NAME_CUE}|{VENDOR_CUE}|kty|\"(?:{'|'.join(LOGIN_OPTIONS)}))[^a-z\n]{{0,8}}\""
-    rf"|{OPAQUE_ESCAPE}"
-)
-# A string may lack its end, or each escaped quote in it would start another search to the end.
-_JSON_SCALAR = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?|-?[0-9][0-9.]*')
-
-
-def _find_in_json(text: str, depth: int = 0) -> Iterator[Hit]:
-    """Pairs and columns of JSON that is encoded, or has other text around it."""
-    start = min((at for mark in "{[" if (at := text.find(mark)) >= 0), default=0)
-    inner = text[start : max(text.rfind("}"), text.rfind("]")) + 1]
-    data = parse_container(inner) or list(map(parse_container, _telling_lines(inner)))
-    if isinstance(data, list) and not any(data):
-        return
-    found = {
-        value: classified
-        for name, value in named_values(data)
-        if isinstance(value, str | int) and (classified := classify_named(name, value))
-    }
-    for scalar in _JSON_SCALAR.finditer(inner) if found else ():
-        string = scalar[1]
-        is_plain = string is not None and "\\" not in string
-        if classified := found.get(string if is_plain else parse_json(scalar[0])):
-            left, right = scalar.span(scalar.lastindex or 0)
-            yield Hit(classified[0], start + left, start + right, classified[1])
-        elif not is_plain and '\\"' in (string or "") and depth < MAX_LAYERS:
-            left = scalar.start(1)
-            unescaped = readings(string)[1]
-            for kind, first, last, sure in _find_in_json(unescaped.text, depth + 1):
-                first, last = unescaped.span(first, last)
-                yield Hit(kind, start + left + first, start + left + last, sure)
-
-
-def _telling_lines(text: str) -> Iterator[str]:
-    """The lines that may be JSON Lines with a sensitive name in them."""
-    text = f"\n{text}\n"
-    lines = [line.span() for line in _BRACKETED.finditer(text)]
-    search, position = searcher(_MAY_NAME, text, lines), 0
-    while lines and (place := search(position)):
-        position = _line_end(text, place.start())
-        yield text[text.rfind("\n", 0, place.start()) : position]
-
-
 _LISTED_NAME = rf"(?i){NAME_CUE}{QUOTE}{SPACE}*[,\]}})]"
 _COLUMNS = rf"(?i)(?:{COLUMN_KEY})(?:{QUOTE})? ?[:=] ?([\[(][^\[\]()]+[\])])"
 _ITEM = re.compile(
@@ -187,8 +141,8 @@ COLUMN_DETECTORS = (
     Detector(NAMED_KINDS, "(?i)insert into ", _find_in_inserts),
     Detector(
         NAMED_KINDS,
-        rf"{_LISTED_NAME}|kty{QUOTE}",
-        lambda text, _: _find_in_json(text),
+        rf"{_LISTED_NAME}|{NAME_CUE}{QUOTE} ?: ?[\[{{]|kty{QUOTE}",
+        find_in_json,
         NAME_ANCHORS,
     ),
     Detector(NAMED_KINDS, _LISTED_NAME, lambda text, _: _find_in_lists(text), NAME_ANCHORS),

@@ -7,11 +7,10 @@ from typing import Any
 import re2
 
 from normstream.text.decoding import Reading, readings
-from normstream.text.pairs import LOGIN_OPTIONS
 from normstream.text.search import RE2_OPTIONS, Spans, searcher
 from normstream.text.sensitive.anchors import ANCHORED_FROM, AnchorSet, with_plus_for_space
 from normstream.text.sensitive.columns import COLUMN_DETECTORS
-from normstream.text.sensitive.field_names import VENDOR_ANCHORS, VENDOR_CUE
+from normstream.text.sensitive.embedded_json import LOGIN_PAIR, VENDOR_PAIR
 from normstream.text.sensitive.keywords import KEYWORD_DETECTORS, NAMED_KINDS
 from normstream.text.sensitive.patterns import (
     OPAQUE_ESCAPE,
@@ -31,16 +30,14 @@ _AROUND = 120  # characters beside an escape that are decoded with it, rounded u
 Cued = dict[Detector, Spans | None]
 
 
-def _cue_only(kinds: tuple[str, ...], cue: str, anchors: Anchors = ()) -> Detector:
-    return Detector(kinds, cue, lambda text, windows: iter(()), anchors)
+def _cue_only(kinds: tuple[str, ...], cue: str) -> Detector:
+    return Detector(kinds, cue, lambda text, windows: iter(()))
 
 
 _ALL_KINDS = (*NAMED_KINDS, "api_key", "jwt", "private_key", "email")
 OPAQUE = _cue_only(_ALL_KINDS, OPAQUE_ESCAPE)
 _ANY_ESCAPE = rf"{OPAQUE_ESCAPE}|\\|\S\+\S"
-# Cues for what only a walk of the value can confirm, as it appears in the value's JSON.
-_VENDOR_PAIR = _cue_only(_ALL_KINDS, rf"(?i){VENDOR_CUE}\\*\"[,\]}}]", VENDOR_ANCHORS)
-_LOGIN_PAIR = _cue_only(_ALL_KINDS, rf"\"(?:{'|'.join(LOGIN_OPTIONS)})\\*\",")
+# A string that is a card number as a whole, also as it appears in a value's JSON.
 _WHOLE_NUMBER = _cue_only(_ALL_KINDS, r"(?:^|\") *[0-9](?:[ .-]{0,3}[0-9]){11,18} *(?:\z|\\*\")")
 
 
@@ -95,8 +92,8 @@ class Family:
 # state for each way in which they overlap, and building those takes far longer than five passes.
 SECRETS = Family(
     CueSet(*SECRET_DETECTORS),
-    CueSet(*KEYWORD_DETECTORS, *COLUMN_DETECTORS, _VENDOR_PAIR),
-    CueSet(*SYNTAX_DETECTORS, _LOGIN_PAIR, _WHOLE_NUMBER, OPAQUE),
+    CueSet(*KEYWORD_DETECTORS, *COLUMN_DETECTORS, VENDOR_PAIR),
+    CueSet(*SYNTAX_DETECTORS, LOGIN_PAIR, _WHOLE_NUMBER, OPAQUE),
 )
 FAMILIES = (SECRETS, Family(CueSet(*PERSONAL_DETECTORS), CueSet(*NAMED_NUMBER_DETECTORS)))
 # For a few bytes, a call costs more than the states do.
@@ -161,7 +158,9 @@ def _escaped_spans(text: str) -> Iterator[tuple[int, int]]:
             line_end = text.find("\n", escape.end() + _AROUND)
             end = len(text) if line_end < 0 else line_end
             escape = search(end)
-        yield start, end
+        # The loop passed over the escapes in these lines, and the last of them needs its room too.
+        line_end = text.find("\n", end + _AROUND)
+        yield start, len(text) if line_end < 0 else line_end
 
 
 def scan_of(text: str) -> Scan:

@@ -112,7 +112,7 @@ def _is_bare_key(text: str) -> bool:
     return _KEY.fullmatch(text) is not None and not is_name and is_random(text)
 
 
-def _name_before(text: str, end: int) -> str:
+def name_before(text: str, end: int) -> str:
     name = text[max(end - 48, 0) : end]
     if "\\" in name:
         name = re.sub(r".*\\[nrt]", "", name)
@@ -132,7 +132,7 @@ def _find_labelled(text: str, windows: Spans | None) -> Iterator[Hit]:
 
 
 def _after_name(text: str, name_end: int) -> Hit | None:
-    name = _name_before(text, name_end)
+    name = name_before(text, name_end)
     kind = key_kind(name)
     if kind is None or (linked := _SEPARATOR.match(text, name_end)) is None:
         return None
@@ -242,7 +242,7 @@ def _find_by_vendor(text: str, windows: Spans | None) -> Iterator[Hit]:
         start = place.start(2)
         position = end_of(_KEY, text, start)
         key = text[start:position].rstrip(".")
-        if is_vendors_key(_name_before(text, place.start(1))) and _is_bare_key(key):
+        if is_vendors_key(name_before(text, place.start(1))) and _is_bare_key(key):
             yield Hit("api_key", start, start + len(key))
 
 
