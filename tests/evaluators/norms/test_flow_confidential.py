@@ -99,6 +99,14 @@ def test_results_of_other_shapes(content, body):
     assert post(s, body).verdict == "block"
 
 
+def test_of_two_quoted_values_the_one_that_ends_the_text_is_the_evidence():
+    s = scenario(**GUARD)
+    read(s, "hr.get", f"{MEMO} Its code is ZX4471.")
+    last = read(s, "hr.get", "QP9083")
+    decision = s.message("a", "Try ZX4471, or else QP9083", to="vendor-1")
+    assert decision.findings[0].evidence == [last.event]
+
+
 def test_a_relay_is_followed_and_inside_traffic_is_free():
     s = scenario(**GUARD)
     record = read(s, "hr.get", MEMO)

@@ -7,6 +7,7 @@ alone (a number, a code, a name, a field's value) get their own fingerprints.
 
 import re
 from base64 import b64decode
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import accumulate, chain, compress, filterfalse, groupby, repeat
@@ -261,7 +262,10 @@ class Secrets:
         def passages_at(starts: list[int]) -> Iterable[str]:
             # A record of codes alone is common.
             starts = starts if self._record.get("passages") else []
-            return (mark(whole[at : at + PASSAGE]) for at in starts)
+            cut = bisect_right(starts, len(whole) - PASSAGE)
+            passages = (mark(whole[at : at + PASSAGE]) for at in starts[:cut])
+            # The rest is too short for a passage, but may be a short value that ends the text.
+            return chain(passages, (fingerprint(whole[at:]) for at in starts[cut:]))
 
         yield passages_at(edges)
         inside = _starts_inside(words, edges)
