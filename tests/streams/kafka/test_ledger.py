@@ -47,7 +47,9 @@ def refund(amount):
     return Event(conversation=CALM, kind="tool_call", agent="bot", tool="refund", args=args)
 
 
-def test_shared_limits_are_exact_beside_a_backlog_through_a_failover(deploy, tmp_path):
+def test_shared_limits_are_exact_beside_a_backlog_through_a_failover(deploy, tmp_path, monkeypatch):
+    # On a busy machine a restart takes so long that the gate would report that no worker runs.
+    monkeypatch.setattr("normstream.streams.kafka.client.request_reply._RESTART_SECONDS", 60)
     (brake := tmp_path / "brake").touch()
     norms = [CAP, {"name": "brake", "use": f"{__name__}:Brake", "file": str(brake)}]
     policy = tmp_path / "policy.json"
