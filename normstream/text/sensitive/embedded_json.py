@@ -17,7 +17,9 @@ from normstream.text.sensitive.field_names import (
 )
 from normstream.text.sensitive.keywords import classify_named, name_before
 from normstream.text.sensitive.patterns import OPAQUE_ESCAPE, Detector, Hit
+from normstream.text.sensitive.placeholders import is_secret
 
+_INDENT = 80  # characters at most
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 # A bracket that can open a pair or a list, and all of JSON's tokens that follow it.
 _TOKENS = re.compile(
@@ -45,8 +47,11 @@ def _hits(text: str) -> list[Hit]:
 
 
 def _find(text: str, depth: int) -> Iterator[Hit]:
-    for start, end, data in _documents(text):
+    for start, end, data, is_data in _documents(text):
         found = dict(each for pair in named_values(data) for each in _classified(*pair))
+        if not is_data:  # in code, `["token", "name"]` is as often a list of names as a pair
+            for value, (kind, sure) in found.items():
+                found[value] = kind, sure and is_secret(str(value), chosen=False)
         for scalar in _SCALAR.finditer(text, start, end) if found else ():
             string = scalar[1]
             is_plain = string is not None and "\\" not in string
@@ -75,20 +80,25 @@ def _classified(name: str, value: Any) -> Iterator[tuple[Any, tuple[str, bool]]]
             alone = {key: item} if isinstance(held, dict) else [item]
             if isinstance(item, dict | list):
                 pending.append(item)
+            elif key == "integrity":  # a lock file's checksum of a package such as `cookie`
+                continue
             elif (classified := classify_named(name, alone)) and classified[1]:
                 yield item, classified
 
 
-def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
-    """Where JSON that may hold a sensitive name starts and ends, and its value."""
+def _documents(text: str) -> Iterator[tuple[int, int, Any, bool]]:
+    """Where JSON that may hold a sensitive name starts and ends, its value, and if it is data.
+
+    JSON that starts within a line, in a text that has other brackets, may be code.
+    """
     start = min((at for mark in "{[" if (at := text.find(mark)) >= 0), default=0)
     inner = text[start : max(text.rfind("}"), text.rfind("]")) + 1]
     if data := parse_container(inner):
-        yield start, start + len(inner), data
+        yield start, start + len(inner), data, True
         return
     if isinstance(parse_container(inner.partition("\n")[0]), list):
         # JSON Lines under a heading, whatever stands between its rows.
-        yield start, start + len(inner), list(map(parse_container, inner.split("\n")))
+        yield start, start + len(inner), list(map(parse_container, inner.split("\n"))), True
     search = searcher(_MAY_NAME, text)
     name = search(0)
     for tokens in _TOKENS.finditer(text):
@@ -99,7 +109,9 @@ def _documents(text: str) -> Iterator[tuple[int, int, Any]]:
         if name.start() < tokens.end():
             values = (parse_container(text[a:b]) for a, b in _outermost(text, *tokens.span()))
             # Arrays that follow one another may be a heading and its rows.
-            yield *tokens.span(), [list(alike) for _, alike in groupby(values, type)]
+            data = [list(alike) for _, alike in groupby(values, type)]
+            before = text[max(tokens.start() - _INDENT, 0) : tokens.start()].rpartition("\n")[2]
+            yield *tokens.span(), data, not before.strip() or "\n{" in tokens[0]
 
 
 def _outermost(text: str, position: int, end: int) -> Spans:

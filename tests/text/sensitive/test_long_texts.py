@@ -85,6 +85,17 @@ def test_rows_of_json_lines_may_have_text_between_them():
     assert [found for _, found in kinds_in(text)] == [f"a{SECRET}", SECRET]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        'first = sets[0]\nsets = ["secrets", "personal_data"]',
+        f'It has {{"node_modules/cookie": {{"integrity": "sha512-{SECRET}/{SECRET[::-1]}=="}}}}',
+    ],
+)
+def test_code_is_not_blocked(code):
+    assert not kinds_in(code, sure=True)
+
+
 def test_a_schema_in_a_text_is_left_alone():
     text = 'It takes {"password": {"type": "string", "minLength": 8}, "token": ["required"]}.'
     assert redact(text) == text
