@@ -1,5 +1,6 @@
 """Parallel backtest: a process for each core replays its shard of the conversations."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from normstream.audit.backtesting.child import Child, can_fork, start
+from normstream.audit.backtesting.child import Child, can_fork, exit_status, start
 from normstream.audit.backtesting.journal import Peers, create_files
 from normstream.audit.backtesting.lists import lists_from_files
 from normstream.audit.backtesting.result import Backtest, ResultBuilder
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # Fewer records than these take less time than their process takes to start.
 _RECORDS_PER_FORK, _RECORDS_PER_SPAWN = 2000, 10_000
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_GC_THRESHOLD = 100_000
 _ORDER = "order"  # the file that tells the children what to replay
 
 logger = logging.getLogger("normstream")
@@ -40,11 +42,12 @@ logger = logging.getLogger("normstream")
 def _less_gc() -> Iterator[None]:
     """Runs the garbage collector less often: norms' state is large and has no cycles."""
     usual = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(_GC_THRESHOLD)
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
+        if usual[0] != _GC_THRESHOLD:  # or a backtest in another thread restores it
+            gc.set_threshold(*usual)
 
 
 def backtest(
@@ -65,6 +68,12 @@ def backtest(
     """
     if processes is not None and (type(processes) is not int or processes < 1):
         raise NormstreamError(f"processes is a whole number from 1, not {processes!r}")
+    with suppress(RuntimeError):  # no event loop is running
+        if run_models and asyncio.get_running_loop():
+            raise NormstreamError(
+                "with run_models, a backtest runs an event loop of its own; inside another, use "
+                "`await asyncio.to_thread(backtest, ...)`"
+            )
     compiled = (
         open_policy(policy, handlers or ()) if run_models else CompiledPolicy(load_policy(policy))
     )
@@ -125,7 +134,7 @@ def _run_shards(
 
         def check() -> None:
             for index, child in enumerate(children, start=1):
-                if child.poll() is not None:
+                if exit_status(child, wait=False) is not None:
                     _outcome(child, folder, index)
 
         peers = stack.enter_context(Peers(folder, 0, check))
@@ -136,7 +145,7 @@ def _run_shards(
 
 
 def _outcome(child: Child, folder: Path, index: int) -> ResultBuilder:
-    status, file = child.wait(), _outcome_file(folder, index)
+    status, file = exit_status(child, wait=True), _outcome_file(folder, index)
     if not file.exists():
         raise ShardFailed(f"one of its processes ended with status {status}")
     outcome: ResultBuilder | str = pickle.loads(file.read_bytes())

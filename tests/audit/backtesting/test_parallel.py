@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import json
 import logging
 import random
@@ -51,13 +53,13 @@ def busy_day(log):
 
 # A program of its own, since only one with a single thread is forked.
 FORKING = """
-import subprocess, sys
+import sys
 from normstream.audit import backtest
-from normstream.audit.backtesting import journal, runner
+from normstream.audit.backtesting import child, journal, runner
 from normstream.schemas.json_values import encode
 
 if sys.platform == "linux":
-    del subprocess.Popen
+    del child._spawn
 runner._EVICT_EVERY, journal._MOST_UNAPPLIED = 7, 2
 print("printed once")
 print(encode(backtest(*sys.argv[1:], processes=3)).decode())
@@ -81,6 +83,57 @@ def test_several_processes_give_the_result_of_one(open_log, tmp_path, caplog, mo
     assert not caplog.records
     forked = subprocess.run([sys.executable, "-c", FORKING, file, archive], capture_output=True)
     assert (forked.stdout.splitlines(), forked.stderr) == ([b"printed once", encode(alone)], b"")
+
+
+# Its forked shard is sent a SIGTERM. Then it backtests in a pool's worker, which may not fork.
+SIGNALLED = """
+import asyncio, multiprocessing, os, signal, sys
+from normstream.audit import backtest
+from normstream.audit.backtesting import child, parallel
+
+def terminated(*order, run_shard=parallel.run_shard):
+    os.kill(os.getpid(), signal.SIGTERM)
+    return run_shard(*order)
+
+async def main():
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print, "told to stop")
+    print(backtest(*sys.argv[1:], processes=2).same)
+    await asyncio.sleep(0.01)
+
+if sys.platform == "linux":
+    parallel.run_shard = terminated
+asyncio.run(main())
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(child.can_fork))
+"""
+
+
+def test_a_signal_to_a_shard_does_not_reach_the_caller(open_log, tmp_path):
+    log = open_log()
+    log.refund(300)
+    (file := tmp_path / "same.json").write_text(json.dumps(REFUNDS))
+    ran = subprocess.run([sys.executable, "-c", SIGNALLED, file, log.write()], capture_output=True)
+    assert ran.stdout.split() == [b"1", b"False"]
+    assert (b"ended with status -15" in ran.stderr) == (sys.platform == "linux")
+
+
+def test_backtests_that_overlap_leave_the_garbage_collector_as_it_was():
+    usual, first, second = gc.get_threshold(), parallel._less_gc(), parallel._less_gc()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+    assert gc.get_threshold() == usual
+
+
+def test_a_backtest_that_runs_models_in_an_event_loop_says_what_to_do(open_log):
+    archive = open_log().write()
+
+    async def main():
+        with pytest.raises(NormstreamError, match="to_thread"):
+            backtest(REFUNDS, archive, run_models=True)
+        return await asyncio.to_thread(backtest, REFUNDS, archive, run_models=True)
+
+    assert asyncio.run(main()).events == 0
 
 
 def test_a_bound_on_all_conversations_together_is_applied_in_one_process(open_log, caplog):
