@@ -1,6 +1,7 @@
 """JSON conversion and digests. The engine sees only values that a log can store and return."""
 
 import gc
+import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, MappingView, Sequence
@@ -9,6 +10,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from hashlib import sha256
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from math import isfinite
 from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
@@ -38,6 +40,18 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(mapping := dict(pairs)) < len(pairs):
         raise RepeatedKey("an object has the same key twice")
     return mapping
+
+
+def _finite(text: str) -> float:
+    if not isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+# It raises ValueError also for JSON that parsers disagree on.
+decode_strictly = json.JSONDecoder(
+    object_pairs_hook=unique_keys, parse_float=_finite, parse_constant=_finite
+).decode
 
 
 def bytes_to_text(data: bytes | bytearray | memoryview) -> str:

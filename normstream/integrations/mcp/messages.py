@@ -4,12 +4,11 @@ import json
 from codecs import BOM_UTF8
 from collections.abc import Collection
 from contextlib import suppress
-from math import isfinite
 from typing import Any
 
 import msgspec
 
-from normstream.schemas.json_values import unique_keys
+from normstream.schemas.json_values import decode_strictly
 
 Message = dict[str, Any]
 RequestId = str | int
@@ -32,7 +31,7 @@ class NotRun(Exception):
 def read_strictly(line: bytes) -> Any:
     """Raises ValueError for what is not JSON, and for JSON that parsers disagree on."""
     try:
-        return _STRICT.decode(line.removeprefix(BOM_UTF8).decode())
+        return decode_strictly(line.removeprefix(BOM_UTF8).decode())
     except RecursionError:
         raise ValueError("the message is nested too deeply") from None
 
@@ -120,14 +119,3 @@ def tool_error(text: str) -> Message:
     """A result that the model reads, so that the run can go on."""
     content = [{"type": "text", "text": text}]
     return {"content": content, "isError": True, "resultType": "complete"}
-
-
-def _finite(text: str) -> float:
-    if not isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number
-
-
-_STRICT = json.JSONDecoder(
-    object_pairs_hook=unique_keys, parse_float=_finite, parse_constant=_finite
-)

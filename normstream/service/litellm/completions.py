@@ -1,9 +1,6 @@
 """The output guardrail: decides a model's reply and tool calls before the client has any."""
 
-import json
 from contextlib import suppress
-from math import isfinite
-from typing import Any
 
 from normstream.importers.openai import chat_calls
 from normstream.importers.transcript import Part
@@ -11,6 +8,7 @@ from normstream.importers.values import Json, as_object
 from normstream.schemas.decision import Decision
 from normstream.schemas.errors import Unavailable
 from normstream.schemas.event import USER, Event, as_text
+from normstream.schemas.json_values import decode_strictly
 from normstream.service.litellm.conversation import Conversation
 from normstream.service.litellm.payloads import GuardrailReply, GuardrailRequest, Refused
 
@@ -61,23 +59,9 @@ def _read_call(raw: Json, free_text: list[str]) -> Part:
         call.args = {"content": text}  # as LiteLLM shows this call in later histories
     elif isinstance(text, str) and text.strip():
         try:
-            args = json.loads(
-                text, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite
-            )
+            args = decode_strictly(text)
         except (ValueError, RecursionError) as error:
             raise Refused(f"the model's arguments for a tool are not valid JSON: {error}") from None
         if not isinstance(args, dict):
             raise Refused("the model's arguments for a tool are not a JSON object")
     return call
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> Json:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise ValueError("they repeat a key")
-    return fields
-
-
-def _finite(text: str) -> float:
-    if not isfinite(number := float(text)):
-        raise ValueError("a number is not finite")
-    return number

@@ -237,7 +237,7 @@ def test_a_client_can_not_choose_its_agent_or_switch_the_guardrail_off(app, log,
 def test_broken_arguments_do_not_go_out(proxy, api, stream):
     app = App(proxy, api, stream).say("Pay")
     refused = app.ask("", ("pay", '{"amount": 900, "amount": 5}'))
-    assert "repeat a key" in refused.text and not app.got_call(refused)
+    assert "same key twice" in refused.text and not app.got_call(refused)
 
 
 def test_a_tool_that_takes_free_text_is_decided_and_reported(proxy, log):
