@@ -38,6 +38,7 @@ NEEDS = (
     "cachetools",
     "cryptography",
     "google-re2",
+    "hyperscan",
     "isal",
     "jsonschema-rs",
     "msgspec",
@@ -49,6 +50,7 @@ NEEDS = (
     "tree-sitter-bash",
     "typing-extensions",
     "tzdata",
+    "xxhash",
 )
 # What local models need, and the versions to use if the submitter has none installed.
 MODEL_NEEDS = {"sentence-transformers": "6.3.0", "torch": "2.13.0", "transformers": "5.17.0"}
