@@ -97,7 +97,7 @@ async def test_an_events_topic_that_was_made_again_is_noticed():
         checkpointer.require_no_loss(table.open(), LogPosition(), 0, 4)
     start = LogPosition(5, 1000.0)
     partition = PartitionTask(
-        0, Engine(), LedgerTask(0, ()), None, None, start=start, published=start, end=9
+        0, Engine(), LedgerTask(0, ()), None, None, None, start=start, published=start, end=9
     )
     other = SimpleNamespace(
         partition=0, offset=4, timestamp=2_000_000, timestamp_type=1, value=b"", headers=()

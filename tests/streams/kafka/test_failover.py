@@ -178,6 +178,31 @@ def test_a_partition_that_is_down_holds_back_no_new_policy_from_the_others(deplo
     assert len(workers.operator.policies()) == 2
 
 
+@pytest.mark.programs
+def test_a_ledger_that_was_down_tests_a_call_against_the_policy_that_decides_it(
+    deploy, monkeypatch
+):
+    workers = deploy(count=2, session=60)
+    sleeper = owner_of(workers, hash_of("") % 4)
+    awake = next(c for c in "abcdefghij" if owner_of(workers, hash_of(c) % 4) is not sleeper)
+    policy = yaml.safe_load(workers.policy.read_text())
+    policy["norms"][0]["max"] = 700
+    assert workers.call(awake, "refund", amount=600, customer="x")
+    sleeper.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch:
+        patch.setattr(host, "_TIMEOUT", 1)
+        with pytest.raises(Unavailable, match="not in force everywhere yet"):
+            workers.operator.halt(conversation="another")
+        with pytest.raises(Unavailable, match="not in force everywhere yet"):
+            workers.operator.publish(policy)
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(workers.call, awake, "refund", amount=300, customer="x")
+        eventually(lambda: len(workers.topics.values("events", kind="reserve")) == 2)
+        sleeper.send_signal(signal.SIGCONT)
+        assert "would reach 900, over 700" in asked.result().reason
+    assert workers.call(awake, "refund", amount=100, customer="x")
+
+
 def test_a_worker_that_was_paused_for_longer_than_it_may_stall_joins_again(deploy, monkeypatch):
     start = "from normstream.streams.kafka.worker import faust_app; faust_app._STALLED_MS = 1500; "
     start += "import runpy; runpy.run_module('normstream', run_name='__main__')"

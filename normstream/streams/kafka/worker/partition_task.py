@@ -6,7 +6,15 @@ from datetime import UTC, datetime
 from time import monotonic
 
 from normstream.engine.engine import Engine
-from normstream.engine.io import ApprovalClosed, DecisionOutput, LogEntry, Output, Reply, route
+from normstream.engine.io import (
+    ApprovalClosed,
+    DecisionOutput,
+    LogEntry,
+    Outgoing,
+    Output,
+    Reply,
+    route,
+)
 from normstream.judges.dispatcher import Answerer
 from normstream.schemas import records
 from normstream.schemas.decision import INVALID, refusal
@@ -26,6 +34,7 @@ from normstream.streams.kafka.records import (
     reply_within,
 )
 from normstream.streams.kafka.worker.checkpoint_store import LogPosition, StateLost
+from normstream.streams.kafka.worker.control_copier import ControlCopier
 from normstream.streams.kafka.worker.ledger_task import LedgerTask, crash_rejection
 from normstream.streams.kafka.worker.publisher import OutputPublisher
 from normstream.streams.questions import QuestionTasks
@@ -51,6 +60,7 @@ class PartitionTask:
         ledger: LedgerTask,
         publisher: OutputPublisher,
         answerer: Answerer,
+        copier: ControlCopier,
         *,
         start: LogPosition,
         published: LogPosition,
@@ -59,7 +69,7 @@ class PartitionTask:
         self.number, self.engine, self.ledger, self.end = number, engine, ledger, end
         engine.report_budgets_of(ledger.engine)
         self.is_recovering = True
-        self._publisher = publisher
+        self._publisher, self._copier = publisher, copier
         self.next, self._time, self._forged = start.next, start.time, start.forged
         self._start = start.next
         self._published = published if published.next > start.next else None
@@ -124,15 +134,12 @@ class PartitionTask:
         self.is_recovering = False
         self._publish(list(self.engine.open_questions()))
 
-    def tick(self, changes: Mapping[int, records.Control]) -> None:
+    def tick(self) -> None:
         """Appends the control records that the engine lacks, and a tick if a deadline passed."""
         if self.is_recovering:
             return
         taken = min(self.engine.control, self.ledger.engine.control)
-        self._last_copied = max(self._last_copied, taken)
-        while (control := changes.get(self._last_copied + 1)) is not None:
-            self._publisher.append(self._publisher.keyring.sign(control), self.number)
-            self._last_copied += 1
+        self._last_copied = self._copier.copy_new(self.number, max(self._last_copied, taken))
         is_due = self.engine.needs_tick(self._publisher.log_time())
         if is_due and monotonic() >= self._next_tick_at and not self._publisher.last_error:
             self._next_tick_at = monotonic() + _TICK_RETRY_SECONDS
@@ -234,13 +241,18 @@ class PartitionTask:
             on_question=self._ask,
             on_approval=approvals.append,
             on_rejection=self._publish_rejection,
-            on_outgoing=lambda record: publisher.sign_and_append(record, self.number),
+            on_outgoing=self._send,
         )
         if approvals:
             publisher.approvals(approvals, replies)
         else:
             for reply in replies:
                 publisher.reply(*reply)
+
+    def _send(self, record: Outgoing) -> None:
+        if type(record) is records.Reserve:
+            self._copier.copy_before(record, self.engine.control)
+        self._publisher.sign_and_append(record, self.number)
 
     def _publish_rejection(self, rejection: Rejection) -> None:
         self._forged += rejection.forged

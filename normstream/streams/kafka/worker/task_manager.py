@@ -15,6 +15,7 @@ from normstream.schemas.records import Control
 from normstream.streams.kafka.transport.connection import FAILURES
 from normstream.streams.kafka.worker.checkpoint_store import CheckpointStore, LogPosition, StateLost
 from normstream.streams.kafka.worker.checkpointer import Checkpointer, require_no_loss, restore
+from normstream.streams.kafka.worker.control_copier import ControlCopier
 from normstream.streams.kafka.worker.migration import upgrade
 from normstream.streams.kafka.worker.partition_task import PartitionTask
 from normstream.streams.kafka.worker.publisher import OutputPublisher
@@ -52,6 +53,7 @@ class TaskManager:
         self.failure: BaseException | None = None  # ends the worker
         self._scheduler, self._publisher, self._answerer = scheduler, publisher, answerer
         self._fetcher, self._changes = scheduler.fetcher, changes
+        self._copier = ControlCopier(changes, publisher)
         self._read_ahead = ReadAhead(scheduler.second_fetcher)
         self._interval, self._accept_loss = checkpoint_interval, accept_loss
         self._state_memory = state_memory  # bytes, for all partitions together
@@ -109,7 +111,7 @@ class TaskManager:
 
     def copy_changes(self) -> None:
         for task in self.running.values():
-            task.tick(self._changes)
+            task.tick()
 
     def tick(self) -> None:
         for number, task in list(self.running.items()):
@@ -237,6 +239,7 @@ class TaskManager:
             ledger,
             self._publisher,
             self._answerer,
+            self._copier,
             start=start,
             published=published,
             end=end,
