@@ -178,6 +178,7 @@ class Reserve(ToLedger):
     observed: bool = added(False, "Findings on these observations are to have no effect.")
     origin: Name | None = added(None, "The event's conversation, which later evidence names.")
     team: str | None = added(None, "A digest of the team that sent the event, if verified.")
+    change: int = added(1, "The number of the change that set the policy of the one who asks.")
 
 
 class Release(ToLedger):

@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 from weakref import finalize
 
 from normstream.schemas.errors import Unavailable
-from normstream.streams.process_hooks import open_hosts
+from normstream.streams import process_hooks
 
 
 class Client(Protocol):
@@ -31,7 +31,7 @@ class LazyClient(Generic[C]):
         self.is_closed = False
         self.lock = threading.RLock()  # whoever holds it keeps the client from being closed
         self._start = start
-        open_hosts.add(self)
+        process_hooks.register(self)
 
     def get(self) -> C:
         """Raises Unavailable once it is closed."""

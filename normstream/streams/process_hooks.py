@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 from typing import Protocol
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 
 class OpenHost(Protocol):
@@ -15,13 +15,22 @@ class OpenHost(Protocol):
     def close(self) -> None: ...
 
 
-open_hosts: WeakSet[OpenHost] = WeakSet()
+_hosts: WeakValueDictionary[int, OpenHost] = WeakValueDictionary()
 _forking: dict[int, list[OpenHost]] = {}  # by the thread that forks
+
+
+def register(host: OpenHost) -> None:
+    _hosts[id(host)] = host
+
+
+def _open_hosts() -> list[OpenHost]:
+    """From a snapshot, since another thread may be opening a gate."""
+    return [host for reference in _hosts.valuerefs() if (host := reference()) is not None]
 
 
 def _before_fork() -> None:
     held = _forking[threading.get_ident()] = []
-    for host in sorted(open_hosts, key=id):  # one order, so that two forks can't deadlock
+    for host in sorted(_open_hosts(), key=id):  # one order, so that two forks can't deadlock
         host.before_fork()
         held.append(host)
 
@@ -33,7 +42,7 @@ def _after_fork(*, in_child: bool) -> None:
 
 @atexit.register
 def _close_all() -> None:
-    for host in list(open_hosts):
+    for host in _open_hosts():
         host.close()
 
 

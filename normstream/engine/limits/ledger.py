@@ -14,6 +14,8 @@ from normstream.schemas.decision import Finding
 from normstream.schemas.definitions import PIN_SLOT
 from normstream.schemas.records import Answer, Ask, Release, Reserve, ToLedger
 
+_CHANGING = "the policy is being changed; try again"
+
 
 def reserve(state: State, entry: LogEntry, request: Reserve) -> None:
     known = state.reservations.get(_key(request))
@@ -78,6 +80,9 @@ def tally_at(state: State, slot: str) -> BoundTally | None:
 
 
 def _objections(state: State, request: Reserve) -> dict[str, dict[str, Any]]:
+    # A ledger that lacks the asker's policy might allow by a limit that has since been lowered.
+    if request.answer and request.change > max(state.control, 1):
+        return {ask.slot: {"error": _CHANGING} for ask in request.asks}
     buckets = Buckets.of_ledger(state, request)
     objections: dict[str, dict[str, Any]] = {}
     for ask in request.asks:
@@ -103,7 +108,7 @@ def objection_to(
 ) -> dict[str, Any] | None:
     bound = tally_at(state, ask.slot)
     if bound is None:
-        return {"error": "the policy is being changed; try again"}
+        return {"error": _CHANGING}
     try:
         violation = buckets.test(bound, ask.demand, now)
     except Unevaluable as error:

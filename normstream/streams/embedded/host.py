@@ -22,13 +22,13 @@ from normstream.schemas.identity import is_vouched_for
 from normstream.schemas.records import Question, Record, Signed
 from normstream.schemas.replies import Response, Status
 from normstream.schemas.wire import encode_record
+from normstream.streams import process_hooks
 from normstream.streams.embedded.clock import SteadyClock
 from normstream.streams.embedded.gate_policy import GatePolicy, append_control
 from normstream.streams.embedded.publications import PolicyFile
 from normstream.streams.embedded.replies import Replies
 from normstream.streams.embedded.runner import MemoryRunner, Runner, SqliteRunner
 from normstream.streams.host import Request, Submission
-from normstream.streams.process_hooks import open_hosts
 from normstream.streams.signing import Keyring
 from normstream.streams.telemetry.tracing import trace_decision
 
@@ -92,7 +92,7 @@ class EmbeddedHost:
         except BaseException:
             self._runner.close(None)
             raise
-        open_hosts.add(self)
+        process_hooks.register(self)
 
     def send(
         self,

@@ -201,6 +201,7 @@ def test_a_ledger_that_was_down_tests_a_call_against_the_policy_that_decides_it(
         sleeper.send_signal(signal.SIGCONT)
         assert "would reach 900, over 700" in asked.result().reason
     assert workers.call(awake, "refund", amount=100, customer="x")
+    assert workers.topics.values("events", kind="reserve")[-1]["change"] == 3
 
 
 def test_a_worker_that_was_paused_for_longer_than_it_may_stall_joins_again(deploy, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.deployment import load
 from normstream import Event, Gate, audit
 from normstream.engine.engine import Engine
-from normstream.engine.io import LogEntry
+from normstream.engine.io import DecisionOutput, LogEntry
 from normstream.evaluators.norm import Norm
 from normstream.schemas import records
 from normstream.schemas.event import serialize
@@ -139,3 +139,28 @@ def test_a_ledger_that_was_kept_with_the_events_moves_out_whole():
     assert objections(ledger, reserve_for(401)) and "no room" in tokens(ledger, "second")
     apply(ledger, records.Release(question=first.question))
     assert not objections(ledger, reserve_for(1000))
+
+
+def test_a_ledger_that_lacks_the_askers_policy_allows_nothing_by_its_own():
+    asker, ledger, offsets = Engine(), Engine(), iter(range(100))
+
+    def apply(to, record):
+        data = serialize(record)[1] if isinstance(record, Event) else encode_record(record)
+        return to.apply(LogEntry(next(offsets), 1.0, record, data, caller="me", authentic=True))
+
+    def publish(to, number, most):
+        policy = open_policy({"normstream": 1, "default": "allow", "norms": [CAP | {"max": most}]})
+        apply(to, records.Control(number=number, change=records.SetPolicy(policy=policy.plain)))
+
+    def decide(amount):
+        asked = next(e for e in apply(asker, refund(amount)) if type(e) is records.Reserve)
+        (answer,) = apply(ledger, asked.model_copy(update={"change": 2}))
+        return next(e.decision for e in apply(asker, answer) if type(e) is DecisionOutput)
+
+    publish(asker, 1, 1000)
+    publish(ledger, 1, 1000)
+    publish(asker, 2, 700)
+    assert not (early := decide(900)) and "the policy is being changed" in early.reason
+    publish(ledger, 2, 700)
+    assert "would reach 900, over 700" in decide(900).reason
+    assert decide(700)

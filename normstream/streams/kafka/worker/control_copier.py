@@ -23,14 +23,17 @@ class ControlCopier:
         """Copies every change after number `last`, and returns the newest one's number."""
         return self._copy(partition, last, len(self._changes))
 
-    def copy_before(self, request: Reserve, taken: int) -> None:
+    def copy_before(self, request: Reserve, taken: int) -> Reserve:
         """Puts the policy of the partition that asks on the ledger's log, ahead of its request.
 
         The ledger's own worker may be down, and would copy the policy only behind the request. A
         call that is decided under a lowered limit would then be tested against the old one.
+        The returned request names that policy, so that a ledger which still lacks it refuses.
         """
         partition = partition_for(request, self._publisher.partitions)
-        self._copy(partition, self._copied.get(partition, self._presumed), self._policy_at(taken))
+        change = self._policy_at(taken)
+        self._copy(partition, self._copied.get(partition, self._presumed), change)
+        return request if change == 1 else request.model_copy(update={"change": change})
 
     def _copy(self, partition: int, last: int, until: int) -> int:
         while last < until and (control := self._changes.get(last + 1)) is not None:

@@ -251,7 +251,7 @@ class PartitionTask:
 
     def _send(self, record: Outgoing) -> None:
         if type(record) is records.Reserve:
-            self._copier.copy_before(record, self.engine.control)
+            record = self._copier.copy_before(record, self.engine.control)
         self._publisher.sign_and_append(record, self.number)
 
     def _publish_rejection(self, rejection: Rejection) -> None:
