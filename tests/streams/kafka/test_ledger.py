@@ -3,6 +3,7 @@
 import json
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.deployment import load
 from normstream import Event, Gate, audit
@@ -15,6 +16,7 @@ from normstream.schemas.judges import JudgeBudget
 from normstream.schemas.policy import NormSettings
 from normstream.schemas.wire import encode_record
 from normstream.streams.kafka.records import hash_of
+from normstream.streams.kafka.worker.control_copier import ControlCopier
 from normstream.streams.kafka.worker.ledger_task import LedgerTask
 from normstream.streams.policy_source import open_policy
 from normstream.streams.signing import Keyring
@@ -143,6 +145,8 @@ def test_a_ledger_that_was_kept_with_the_events_moves_out_whole():
 
 def test_a_ledger_that_lacks_the_askers_policy_allows_nothing_by_its_own():
     asker, ledger, offsets = Engine(), Engine(), iter(range(100))
+    # The asker's worker has read no change itself: another worker copied them to its partition.
+    copier = ControlCopier({}, SimpleNamespace(partitions=2))
 
     def apply(to, record):
         data = serialize(record)[1] if isinstance(record, Event) else encode_record(record)
@@ -154,7 +158,7 @@ def test_a_ledger_that_lacks_the_askers_policy_allows_nothing_by_its_own():
 
     def decide(amount):
         asked = next(e for e in apply(asker, refund(amount)) if type(e) is records.Reserve)
-        (answer,) = apply(ledger, asked.model_copy(update={"change": 2}))
+        (answer,) = apply(ledger, copier.copy_before(asked, asker.control))
         return next(e.decision for e in apply(asker, answer) if type(e) is DecisionOutput)
 
     publish(asker, 1, 1000)

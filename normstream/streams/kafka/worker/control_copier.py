@@ -43,9 +43,11 @@ class ControlCopier:
         return last
 
     def _policy_at(self, number: int) -> int:
-        """The number of the last change, up to this one, that set a policy."""
+        """The number of the last change, up to this one, that may have set a policy."""
         while (control := self._changes.get(self._seen + 1)) is not None:
             self._seen += 1
             if isinstance(control.change, SetPolicy):
                 self._policies.append(self._seen)
+        if number > self._seen:  # another worker copied it in before this one read it
+            return number
         return self._policies[bisect_right(self._policies, max(number, 1)) - 1]
