@@ -137,7 +137,7 @@ async def _flood_and_neighbour(kafka, prefix):
 
 
 def _on_a_flooded_partition(kafka):
-    """One conversation offers a gate about five times what its worker can decide."""
+    """One conversation offers a gate about four times what its worker can decide."""
     with workers(kafka, _policy(COUNTED, SLOW), session=60) as running:
         return asyncio.run(_flood_and_neighbour(kafka, running.prefix))
 
