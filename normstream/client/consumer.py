@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from normstream.evaluators.rules.selector import glob_matcher
 from normstream.schemas.decision import DecisionRecord, Verdict
-from normstream.schemas.errors import NormstreamError, suggest
+from normstream.schemas.errors import NormstreamError, Unavailable, suggest
 from normstream.schemas.event import KINDS
 from normstream.streams.feed import USERS_GROUPS, Feed, Positions, RawRecord, Start
 from normstream.streams.target import DEFAULT_PREFIX, Target
@@ -123,7 +123,10 @@ class Decisions:
 
     async def _reads(self) -> AsyncIterator[list[RawRecord]]:
         while True:
-            await self._commit()
+            try:
+                await self._commit()
+            except Unavailable as failure:  # one broker's restart is enough to fail a commit
+                logger.warning("will try again to save the group's progress: %s", failure)
             yield await self._open_feed().read(1.0)
 
     def _open_feed(self) -> Feed:

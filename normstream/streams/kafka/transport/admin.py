@@ -130,10 +130,8 @@ class Admin:
         return {partition: (firsts[partition], ends[partition]) for partition in partitions}
 
     async def groups(self) -> list[str]:
-        found = await self._ask(self._client.list_consumer_groups())
-        if found.errors:  # a broker did not answer, so the list lacks its groups
-            raise KafkaException(found.errors[0])
-        return [group.group_id for group in found.valid]
+        """Every broker must answer, so it waits for the cluster to drop one that has died."""
+        return await _retry(self._list_groups, 3 * REQUEST_SECONDS)
 
     async def member_count(self, group: str) -> int | None:
         """None if this client may not look at the group."""
@@ -184,6 +182,12 @@ class Admin:
             self._overdue = sending
         reason = "the group's coordinator does not answer"
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
+
+    async def _list_groups(self) -> list[str]:
+        found = await self._ask(self._client.list_consumer_groups())
+        if found.errors:  # a broker did not answer, so the list lacks its groups
+            raise KafkaException(found.errors[0])
+        return [group.group_id for group in found.valid]
 
     async def _count_members(self, group: str) -> int:
         async with self._aiokafka_admin() as client:
@@ -260,9 +264,9 @@ class Admin:
         return await _retry(lambda: self._ask_each(send()))
 
 
-async def _retry(ask: Callable[[], Awaitable[T]]) -> T:
+async def _retry(ask: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
     """A request fails for a moment while a topic is new, or a leader or coordinator moves."""
-    deadline = monotonic() + REQUEST_SECONDS
+    deadline = monotonic() + (seconds or REQUEST_SECONDS)
     while True:
         try:
             return await ask()
