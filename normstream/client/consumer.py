@@ -3,6 +3,8 @@
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
+from math import inf
+from time import monotonic
 from typing import Self, get_args
 
 from pydantic import ValidationError
@@ -25,6 +27,7 @@ _FIELDS: dict[str, Callable[[DecisionRecord], Iterable[str | None]]] = {
     "to": lambda record: [finding.to for finding in record.findings if not finding.observed],
 }
 _CHOICES: dict[str, tuple[str, ...]] = {"verdict": get_args(Verdict), "kind": KINDS}
+_UNSAVED_SECONDS = 60.0  # for which commits may fail
 
 logger = logging.getLogger("normstream")
 
@@ -99,6 +102,11 @@ class Decisions:
         feed = self._open_feed()
         try:
             await self._commit()
+        except Unavailable as failure:
+            if not any(exception):
+                raise
+            # Raising would hide the cancellation or error that ended the block.
+            logger.warning("could not save the group's progress: %s", failure)
         finally:
             self._feed = None
             await feed.close()
@@ -122,10 +130,15 @@ class Decisions:
         return self._start
 
     async def _reads(self) -> AsyncIterator[list[RawRecord]]:
+        failing_since = inf
         while True:
             try:
                 await self._commit()
+                failing_since = inf
             except Unavailable as failure:  # one broker's restart is enough to fail a commit
+                failing_since = min(failing_since, monotonic())
+                if monotonic() - failing_since > _UNSAVED_SECONDS:
+                    raise
                 logger.warning("will try again to save the group's progress: %s", failure)
             yield await self._open_feed().read(1.0)
 

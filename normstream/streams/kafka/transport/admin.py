@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from aiokafka import errors as aiokafka_errors
 from aiokafka.admin import AIOKafkaAdminClient
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     KafkaError,
     KafkaException,
@@ -106,7 +107,9 @@ class Admin:
 
     async def settings(self, names: Collection[str]) -> dict[str, dict[str, str]]:
         topics = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-        found = await self._retrying(lambda: self._client.describe_configs(topics)) if names else {}
+        if not topics:
+            return {}
+        found = await _retry(lambda: self._ask_each(self._client.describe_configs(topics)))
         return {
             topic.name: {name: entry.value for name, entry in entries.items()}
             for topic, entries in found.items()
@@ -115,8 +118,7 @@ class Admin:
     async def offsets(self, partitions: Collection[Partition], at: Any) -> dict[Partition, int]:
         """`at` is an OffsetSpec. For a time after the last record, the offset is -1."""
         asked = {TopicPartition(*partition): at for partition in partitions}
-        found = await self._retrying(lambda: self._client.list_offsets(asked))
-        return {(each.topic, each.partition): info.offset for each, info in found.items()}
+        return await _retry(lambda: self._list_offsets(asked), outlasting_failover=True)
 
     async def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return await self.offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
@@ -130,8 +132,7 @@ class Admin:
         return {partition: (firsts[partition], ends[partition]) for partition in partitions}
 
     async def groups(self) -> list[str]:
-        """Every broker must answer, so it waits for the cluster to drop one that has died."""
-        return await _retry(self._list_groups, 3 * REQUEST_SECONDS)
+        return await _retry(self._list_groups, outlasting_failover=True)
 
     async def member_count(self, group: str) -> int | None:
         """None if this client may not look at the group."""
@@ -182,6 +183,16 @@ class Admin:
             self._overdue = sending
         reason = "the group's coordinator does not answer"
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
+
+    async def _list_offsets(self, asked: dict[TopicPartition, Any]) -> dict[Partition, int]:
+        requests = self._client.list_offsets(asked, request_timeout=REQUEST_SECONDS / 2)
+        found = await self._ask_each(requests)
+        for each, info in found.items():
+            # librdkafka reports no error for a leader that did not answer, only this offset.
+            if info.offset == OFFSET_INVALID:
+                reason = f"the leader of partition {each.partition} of {each.topic} is silent"
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
+        return {(each.topic, each.partition): info.offset for each, info in found.items()}
 
     async def _list_groups(self) -> list[str]:
         found = await self._ask(self._client.list_consumer_groups())
@@ -260,13 +271,13 @@ class Admin:
                 raise answer
         return found
 
-    async def _retrying(self, send: Callable[[], Mapping[Any, Future[Any]]]) -> dict[Any, Any]:
-        return await _retry(lambda: self._ask_each(send()))
 
+async def _retry(ask: Callable[[], Awaitable[T]], *, outlasting_failover: bool = False) -> T:
+    """A request fails for a moment while a topic is new, or a leader or coordinator moves.
 
-async def _retry(ask: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
-    """A request fails for a moment while a topic is new, or a leader or coordinator moves."""
-    deadline = monotonic() + (seconds or REQUEST_SECONDS)
+    One that needs a certain broker waits longer: by default, a cluster lists a dead one for 9 s.
+    """
+    deadline = monotonic() + REQUEST_SECONDS * (3 if outlasting_failover else 1)
     while True:
         try:
             return await ask()
