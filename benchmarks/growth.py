@@ -40,6 +40,8 @@ ROWS = (
     ("service: events in a batch", 25, w.service_batch),
     ("service: words in a result", 8000, w.service_result),
     ("identity: tokens in use", 20, w.tokens),
+    ("identity: JWTs in use", 20, w.jwts),
+    ("executor: intents that wait", 50, w.executor),
     ("LiteLLM: messages in a request", 40, w.gateway),
     ("coding hook: calls in a session", 20, w.hook_calls),
     ("coding hook: words in a result", 8000, w.hook_result),
@@ -51,6 +53,8 @@ ROWS = (
     ("console: decisions searched", 200, w.console("allow", "decisions?text={first}")),
     ("console: requests searched", 30, w.console("approve", "inbox?text={first}&sort=expires")),
     ("console: steps of a timeline", 90, w.console("block", "timeline?conversation=c")),
+    ("sign-in: people", 10, w.sign_in),
+    ("Slack: requests", 20, w.slack_requests),
 )
 
 

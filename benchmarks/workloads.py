@@ -6,25 +6,33 @@ and cleans up. The work asserts its outcome, so that a quick refusal can't pass 
 
 import asyncio
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from random import Random
+from time import time
+from unittest.mock import patch
 
 import urllib3
 from aiohttp import ClientSession
+from yarl import URL
 
 from benchmarks.audit import write_archive
-from normstream import Event, Gate, audit
+from normstream import Event, Executor, Gate, Operator, audit
 from normstream.client.replay import Replay
+from normstream.console.oidc_settings import OidcSettings
 from normstream.console.server import serving
 from normstream.console.tokens import Access
 from normstream.importers import Source, read_log
 from normstream.integrations.coding_agents.decider import Decider
 from normstream.schemas.definitions import TOOLS
+from normstream.slack import announcer
+from normstream.slack.channel import Channel
+from normstream.streams.identity.jwt_settings import JwtSettings
 from normstream.streams.target import Target
 from normstream.testing import Scenario
 from tests.integrations.coding_agents import payloads
-from tests.support import logs, run_trees
+from tests.support import logs, run_trees, slack
+from tests.support.identity_provider import AUDIENCE, IdentityProvider
 from tests.support.reviews import Reviews, coalition_policy
 from tests.support.service import Client, new_token, service_on_thread
 from tests.support.shared import ROOT
@@ -145,8 +153,8 @@ def reviews(size, folder):
     yield from _checks(coalition_policy(then="warn"), list(Reviews(1).events(size)))
 
 
-def _service(folder):
-    return service_on_thread(GUARDED, folder / "log.db")
+def _service(folder, **settings):
+    return service_on_thread(GUARDED, folder / "log.db", **settings)
 
 
 def _client(url, folder, subject="bot"):
@@ -182,6 +190,46 @@ def tokens(size, folder):
     with _service(folder) as url:
         clients = {name: _client(url, folder, name) for name in _fresh(size)}
         yield lambda: _all_allowed(_run_tool(each, name) for name, each in clients.items())
+
+
+def jwts(size, folder):
+    with (
+        closing(IdentityProvider()) as provider,
+        _service(folder, jwt=JwtSettings(provider.issuer, AUDIENCE)) as url,
+    ):
+        clients = {n: Client(url, provider.token(sub=n, agents=["bot"])) for n in _fresh(size)}
+        yield lambda: _all_allowed(_run_tool(each, name) for name, each in clients.items())
+
+
+def executor(size, folder):
+    """Allowed intents wait on the log, and an executor starts and runs them."""
+    with Gate(_policy(), log=folder / "log.db") as gate:
+        _all_allowed(gate.check(Event(conversation=n, **_CALL)).verdict for n in _fresh(size))
+    done = []
+    runner = Executor(log=folder / "log.db", on_execution=done.append)
+    runner.tool("pay")(lambda: "paid")
+
+    async def work():
+        running = asyncio.create_task(runner.run())
+        await _until(lambda: len(done) == size)
+        await _cancel(running)
+        assert all(each.ran for each in done)
+
+    yield lambda: asyncio.run(work())
+
+
+async def _until(is_done):
+    async with asyncio.timeout(60):
+        while True:
+            if is_done():
+                return
+            await asyncio.sleep(0.02)
+
+
+async def _cancel(task):
+    task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
 
 
 def gateway(size, folder):
@@ -311,3 +359,73 @@ def console(verdict, view):
         yield lambda: asyncio.run(work())
 
     return workload
+
+
+class _SignInProvider(IdentityProvider):
+    """Its token endpoint gives `id_token`, whatever the code."""
+
+    id_token = None
+
+    def document(self, path):
+        if path == "/token":
+            return {"access_token": "unused", "token_type": "Bearer", "id_token": self.id_token}
+        endpoints = {f"{n}_endpoint": f"{self.issuer}/{n}" for n in ("authorization", "token")}
+        return super().document(path) | endpoints
+
+
+def sign_in(size, folder):
+    """People sign in to the console, open it, and sign out."""
+    Gate(_policy(), log=folder / "log.db").close()
+
+    async def post(session, step, **body):
+        return await (await session.post(f"api/session/{step}", json=body)).json()
+
+    async def enter(session, name):
+        begun = await post(session, "begin")
+        asked = URL(begun["url"]).query
+        person = {"sub": name, "groups": ["staff"], "nonce": asked["nonce"], "iat": time()}
+        provider.id_token = provider.token(**person)
+        response = {"state": asked["state"], "code": name}
+        return (await post(session, "finish", attempt=begun["attempt"], response=response))["token"]
+
+    async def status(session, token):
+        async with session.get("api/state", headers={"Authorization": f"Bearer {token}"}) as reply:
+            return reply.status
+
+    async def work():
+        settings = OidcSettings(provider.issuer, AUDIENCE, None, ["staff"], name_claim="sub")
+        async with (
+            serving(Target(folder / "log.db"), settings, "127.0.0.1", 0) as (url, _),
+            ClientSession(url) as session,
+        ):
+            tokens = [await enter(session, name) for name in _fresh(size, "ann{}")]
+            assert {await status(session, token) for token in tokens} == {200}
+            await asyncio.gather(*(post(session, "end", token=token) for token in tokens))
+            assert {await status(session, token) for token in tokens} == {401}
+
+    with closing(_SignInProvider()) as provider:
+        yield lambda: asyncio.run(work())
+
+
+def slack_requests(size, folder):
+    """The bot posts each request, and then its outcome. Its pace of one a second is lifted."""
+    log = folder / "log.db"
+    with Gate({"normstream": 1, "default": "approve"}, log=log) as gate:
+        held = [gate.check(Event(conversation=name, **_CALL)).approval for name in _fresh(size)]
+
+    async def work():
+        channel = Channel(slack.CHANNEL, slack.TOKEN, workspace.api_url)
+        bot = announcer.Announcer(Target(log), operator, channel, None)
+        running = asyncio.gather(bot.run(), bot.feed.run(), bot.obstacles.run(every=1.0))
+        await _until(lambda: len(workspace.messages) == size)
+        await asyncio.to_thread(lambda: [operator.deny(each, by="ann") for each in held])
+        for message in workspace.messages.values():
+            await _until(lambda message=message: "Denied by ann" in message.text)
+        await _cancel(running)
+
+    with (
+        slack.Workspace() as workspace,
+        Operator(log=log) as operator,
+        patch.object(announcer, "_POST_SECONDS", 0),
+    ):
+        yield lambda: asyncio.run(work())

@@ -25,6 +25,10 @@ class IdentityProvider:
                 self.end_headers()
                 self.wfile.write(body.encode())
 
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.do_GET()
+
             def log_message(self, *_):
                 pass
 
