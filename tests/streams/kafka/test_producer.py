@@ -1,4 +1,4 @@
-"""The producer's bursts and its unordered mode, against a broker whose answers can be held up."""
+"""The producer's start, bursts and unordered mode, against a real broker."""
 
 import asyncio
 import time
@@ -46,6 +46,21 @@ async def test_waiting_for_a_slow_broker_takes_no_processor_and_loses_nothing(
     assert spent < 0.03
     stored = await read_topic(topics.brokers, topics.names.events, 1)
     assert [record.value for record in stored] == values
+
+
+async def test_a_first_record_does_not_wait_for_the_timer_that_fetches_a_producer_id(
+    kafka, prefix, capfd
+):
+    class Logging(Brokers):
+        async def config(self):
+            return await super().config() | {"debug": "eos", "log_level": 7}
+
+    topics = RawTopics(kafka, prefix)
+    await asyncio.to_thread(topics.create, 1)
+    await (producer := BatchProducer(Logging(kafka))).connect(topics.names.events)
+    logged = capfd.readouterr().err
+    await producer.close(0)
+    assert "Acquiring ProducerId" in logged
 
 
 def test_a_record_counts_as_acknowledged_only_when_the_older_ones_are():

@@ -58,7 +58,7 @@ class ClientSession:
             replies = (topics.replies, reply_number % counts[topics.replies])
             # Before anything is sent, or its reply could come first and be missed.
             end = (await admin.end_offsets([replies]))[replies]
-        await self.producer.connect()
+        await self.producer.connect(topics.events)
         config = await consumer_config(self._brokers, topics.workers)
         # Its position can leave the topic, as when its machine has slept.
         own = {"auto.offset.reset": "latest", "fetch.wait.max.ms": 500}

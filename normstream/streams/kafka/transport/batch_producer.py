@@ -19,7 +19,7 @@ from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaExceptio
 from normstream.schemas.errors import Unavailable
 from normstream.streams.kafka.records import Headers
 from normstream.streams.kafka.transport.admin import REQUEST_SECONDS
-from normstream.streams.kafka.transport.blocking import close_client
+from normstream.streams.kafka.transport.blocking import close_client, on_thread
 from normstream.streams.kafka.transport.connection import Brokers
 
 _OVERHEAD = 200  # bytes that a queued record takes besides its value
@@ -28,6 +28,7 @@ _REPORT_SECONDS = 0.05  # while nobody waits for one
 _FLUSH_SECONDS = 0.002  # and while somebody does
 _BURST_MS = 4  # time to hand a burst to the client, so that it leaves as one batch
 _RETRY_SECONDS = 0.5
+_METADATA_SECONDS = 1.0
 _STALL_SECONDS = 2.0  # without an acknowledgement, after which it reports an error
 _ORDERED = {
     "enable.idempotence": True,
@@ -92,10 +93,13 @@ class BatchProducer:
         """In bytes, of what is not acknowledged."""
         return self._put_bytes - self._acknowledged_bytes
 
-    async def connect(self) -> None:
-        """Nothing is sent before this. Raises Unavailable."""
+    async def connect(self, first_topic: str | None = None) -> None:
+        """Nothing is sent before this. Raises Unavailable.
+
+        Name the `first_topic` if a record will follow at once, which then leaves sooner.
+        """
         if self._reporting is None:
-            await self._start_client()
+            await self._start_client(first_topic)
             self._reporting = asyncio.create_task(self._handle_reports())
 
     def put(
@@ -156,7 +160,7 @@ class BatchProducer:
                 for record in buffer.records:
                     self._send(buffer, *record)
 
-    async def _start_client(self) -> None:
+    async def _start_client(self, first_topic: str | None = None) -> None:
         config = await self._brokers.config() | {
             **(_ORDERED if self._ordered else _UNORDERED),
             "message.timeout.ms": 0,  # never
@@ -168,8 +172,12 @@ class BatchProducer:
             "queue.buffering.max.kbytes": (1 << 31) - 1,
             "error_cb": self._note_connection_error,
         }
-        with self._brokers.failing_clearly(), self._lock:
-            self._client = Producer(config)
+        with self._brokers.failing_clearly():
+            client = Producer(config)
+        if first_topic is not None:
+            await on_thread(partial(_request_producer_id, client, first_topic))
+        with self._lock:
+            self._client = client
             for buffer in self._buffers.values():
                 buffer.error, buffer.sent, buffer.early = None, buffer.acknowledged, set()
             self._send_bursts()
@@ -255,3 +263,13 @@ class BatchProducer:
         if error != self.last_error:
             logger.warning("records wait to be sent: %s", error)
         self.last_error = error
+
+
+def _request_producer_id(client: Any, topic: str) -> None:
+    """librdkafka asks for a producer id when metadata arrives, and otherwise only every 500 ms.
+
+    The first answer closes the bootstrap connection, so only the next one finds a broker to ask.
+    """
+    with suppress(KafkaException):
+        for _ in range(2):
+            client.list_topics(topic, timeout=_METADATA_SECONDS)
