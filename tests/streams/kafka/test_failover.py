@@ -163,6 +163,7 @@ def test_a_partition_that_is_down_holds_back_no_new_policy_from_the_others(deplo
     sleeper = owner_of(workers, hash_of("a") % 4)
     awake = next(c for c in "bcdefghij" if owner_of(workers, hash_of(c) % 4) is not sleeper)
     closed = yaml.safe_load(workers.policy.read_text()) | {"rules": []}
+    workers.operator.status()  # so that connecting takes none of the short wait below
     sleeper.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch:
         patch.setattr(host, "_TIMEOUT", 3)
@@ -188,9 +189,10 @@ def test_a_ledger_that_was_down_tests_a_call_against_the_policy_that_decides_it(
     policy = yaml.safe_load(workers.policy.read_text())
     policy["norms"][0]["max"] = 700
     assert workers.call(awake, "refund", amount=600, customer="x")
+    workers.operator.status()  # so that connecting takes none of the short wait below
     sleeper.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch:
-        patch.setattr(host, "_TIMEOUT", 1)
+        patch.setattr(host, "_TIMEOUT", 3)
         with pytest.raises(Unavailable, match="not in force everywhere yet"):
             workers.operator.halt(conversation="another")
         with pytest.raises(Unavailable, match="not in force everywhere yet"):
