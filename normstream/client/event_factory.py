@@ -20,7 +20,7 @@ from normstream.schemas.event import (
     replace_unchecked,
     trusted_event,
 )
-from normstream.schemas.json_values import decode, digest, encode, encode_anything, to_plain
+from normstream.schemas.json_values import decode, digest, encode_anything, to_plain
 from normstream.schemas.wire import describe
 
 _NO_CONVERSATION = (
@@ -28,7 +28,6 @@ _NO_CONVERSATION = (
     "thread doesn't inherit one, so open it there too, or use contextvars.copy_context().run"
 )
 _MAX_ID_PREFIX = 490
-_has_no_float = frozenset({str, int, bool, type(None)}).issuperset
 
 
 class EventFactory:
@@ -68,11 +67,6 @@ class EventFactory:
 
     def complete(self, event: Event, scope: Scope) -> Event:
         """Adds the context and tenant of the gate and the scope to an event that a caller made."""
-        if not isinstance(event, Event):
-            raise TypeError(f"expected an Event, not {type(event).__name__}; use Event(**fields)")
-        # A NaN added after validation is logged as null, but would pass every comparison.
-        if (args := event.args) and not _has_no_float(map(type, args.values())) and _has_null(args):
-            event = replace_unchecked(event, args=to_plain(args))
         if event.usage:
             event = with_price(event)
         if not (self._context or self._tenant or scope.context or scope.tenant):
@@ -138,10 +132,6 @@ def result_of(
 def valid_usage(call: Event, usage: Usage | None) -> Usage | None:
     """Raises ValidationError, as building an event with it would."""
     return usage if usage is None else call.model_copy(update={"usage": usage}).usage
-
-
-def _has_null(value: object) -> bool:
-    return encode(value).find(b"null") >= 0
 
 
 def with_price(event: Event) -> Event:

@@ -17,12 +17,14 @@ from normstream.client.guarded_tool import ContextSource, GuardedTool
 from normstream.client.host_factory import BESIDE_POLICY, LogChoice, flags_of, open_host
 from normstream.client.remote_result import result_of_call
 from normstream.client.requester import Requester, awaiting, blocking, run_sync, wait_seconds
+from normstream.client.revalidation import revalidated
 from normstream.client.scope import Scope, ScopeManager, current
-from normstream.schemas.decision import Decision
+from normstream.schemas.decision import Decision, Purpose
 from normstream.schemas.errors import InvalidRecord, NormstreamError, suggest
-from normstream.schemas.event import USER, Event, Usage
+from normstream.schemas.event import USER, Event, Usage, replace_unchecked
 from normstream.schemas.records import Run
 from normstream.schemas.wire import describe
+from normstream.streams.host import Request
 from normstream.streams.http.address import TokenSource
 from normstream.streams.policy_source import PolicySource
 from normstream.streams.target import DEFAULT_PREFIX
@@ -117,6 +119,20 @@ class BaseGate:
             logger.warning("left out of the events: %s", error)
             return None, None
         return context, tenant
+
+    def _submit(self, event: Event, purpose: Purpose) -> tuple[Event, Decision | Request]:
+        """Sends an event that the caller built. Returns it as it was sent, and the reply."""
+        try:
+            event = self._events.complete(revalidated(event), current.get())
+        except InvalidRecord as error:
+            return event, self._requester.failure(event.id, event.conversation, error)
+        return event, self._requester.submit(event, purpose)
+
+    def _reported(self, call: Event) -> Event:
+        """A result takes its call's context, but not the arguments, which a tool may edit."""
+        if isinstance(call, Event):
+            call = replace_unchecked(call, args=None)
+        return self._events.complete(revalidated(call), current.get())
 
     @overload
     def tool(self, name: F, /) -> F: ...
@@ -217,8 +233,7 @@ class Gate(BaseGate):
 
     def check(self, event: Event) -> Decision:
         """The first decision, `pending` included. If none can be had, a block that says why."""
-        event = self._events.complete(event, current.get())
-        reply = self._requester.submit(event, "check")
+        event, reply = self._submit(event, "check")
         if type(reply) is Decision:
             return reply
         return run_sync(self._requester.decision(event, reply, blocking))
@@ -233,8 +248,9 @@ class Gate(BaseGate):
 
     def admit(self, event: Event, *, wait: Wait = True) -> Decision:
         """Raises Blocked unless the event may go ahead. One attempt at a call is admitted."""
-        event = self._events.complete(event, current.get())
-        return run_sync(self._requester.admit(event, wait_seconds(wait), blocking))
+        max_wait = wait_seconds(wait)
+        event, reply = self._submit(event, "run")
+        return run_sync(self._requester.admit(event, max_wait, blocking, submitted=reply))
 
     def report(
         self,
@@ -247,7 +263,7 @@ class Gate(BaseGate):
         maskable: bool = False,
     ) -> Decision:
         """Reports how a call ended. Raises Blocked if that must not reach the agent."""
-        call = self._events.complete(call, current.get())
+        call = self._reported(call)
         usage = valid_usage(call, usage)
         return run_sync(
             self._events.report(call, result, error, usage, wait_seconds(wait), blocking, maskable)
@@ -261,10 +277,7 @@ class AsyncGate(BaseGate):
     """`Gate` for asyncio. It has the same arguments and methods, and those below are awaited."""
 
     async def check(self, event: Event) -> Decision:
-        event = self._events.complete(event, current.get())
-        return await self._requester.decision(
-            event, self._requester.submit(event, "check"), awaiting
-        )
+        return await self._requester.decision(*self._submit(event, "check"), awaiting)
 
     async def wait(self, decision: Decision, timeout: float | None = None) -> Decision:
         return await self._requester.final(decision, wait_seconds(timeout), awaiting)
@@ -273,8 +286,9 @@ class AsyncGate(BaseGate):
         return await result_of_call(self._requester, call, wait_seconds(timeout), awaiting)
 
     async def admit(self, event: Event, *, wait: Wait = True) -> Decision:
-        event = self._events.complete(event, current.get())
-        return await self._requester.admit(event, wait_seconds(wait), awaiting)
+        max_wait = wait_seconds(wait)
+        event, reply = self._submit(event, "run")
+        return await self._requester.admit(event, max_wait, awaiting, submitted=reply)
 
     async def report(
         self,
@@ -286,7 +300,7 @@ class AsyncGate(BaseGate):
         wait: Wait = True,
         maskable: bool = False,
     ) -> Decision:
-        call = self._events.complete(call, current.get())
+        call = self._reported(call)
         usage = valid_usage(call, usage)
         return await self._events.report(
             call, result, error, usage, wait_seconds(wait), awaiting, maskable
