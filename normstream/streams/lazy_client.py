@@ -1,15 +1,22 @@
 """A network client that is started at its first use, once in each process."""
 
+import logging
 import threading
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 from weakref import finalize
 
-from normstream.schemas.errors import Unavailable
+from normstream.schemas.errors import Unavailable, counted
 from normstream.streams import process_hooks
+
+logger = logging.getLogger("normstream")
 
 
 class Client(Protocol):
+    @property
+    def lost(self) -> int:
+        """How many records that nobody waited for may not have reached the log."""
+
     def close(self) -> None: ...
 
     def close_soon(self) -> None:
@@ -51,6 +58,8 @@ class LazyClient(Generic[C]):
         if self.started is not None and not was_closed:
             self._finalizer.detach()
             self.started.close()
+            if lost := self.started.lost:  # at exit, nobody is left to read `gate.dropped`
+                logger.warning("%s may not have reached the log", counted(lost, "record"))
 
     def before_fork(self) -> None:
         """There is nothing to hold still, since the child uses none of the parent's client."""

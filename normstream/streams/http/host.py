@@ -35,6 +35,10 @@ class _Running:
         except RuntimeError as error:  # the interpreter is exiting, or out of threads
             raise Unavailable(f"no connection to the service can be made: {error}") from None
 
+    @property
+    def lost(self) -> int:
+        return self.client.lost
+
     def call(self, method: Callable[..., None], *arguments: Any) -> None:
         self._thread.loop.call_soon_threadsafe(method, *arguments)
 
@@ -65,7 +69,7 @@ class HttpHost:
     @property
     def dropped(self) -> int:
         running = self._running.started
-        return self._refused + (running.client.lost if running else 0)
+        return self._refused + (running.lost if running else 0)
 
     def send(
         self,

@@ -10,11 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from normstream import Event, Gate
+from normstream import AsyncGate, Event, Gate
 from normstream.schemas.errors import NormstreamError, Unavailable
 from normstream.schemas.records import Probe
 from normstream.streams.kafka.client import request_reply
 from normstream.streams.target import Target
+from tests.support.kafka_proxy import kafka_proxy
 from tests.support.processes import free_port
 from tests.support.topics import RawTopics, eventually
 
@@ -42,16 +43,32 @@ def test_a_bad_address_or_prefix_is_refused_at_once(where):
         Gate(**where)
 
 
-def test_a_full_queue_refuses_at_once_and_every_drop_is_counted(monkeypatch):
+def test_a_full_queue_refuses_at_once_and_every_drop_is_counted(monkeypatch, caplog):
     monkeypatch.setattr(request_reply, "MAX_QUEUED_BYTES", 10_000)
     host = Target(kafka=f"127.0.0.1:{free_port()}").open_host()
     for _ in range(100):
         host.post(look(), b"{}", "observe")
-    assert 80 < host.dropped < 100
+    assert 80 < (refused := host.dropped) < 100
     with pytest.raises(Unavailable, match="too much is waiting"):
         host.send(look(), b"{}")
     host.close()
     assert host.dropped == 100
+    assert f"{100 - refused} records may not have reached the log" in caplog.text
+
+
+async def test_closing_may_spend_most_of_its_time_on_connecting(running, name):
+    async def hold_up(_api, _version, frame):
+        await answering.wait()
+        return frame
+
+    answering = asyncio.Event()
+    async with kafka_proxy(running.kafka, hold_up) as address:
+        gate = AsyncGate(kafka=address, prefix=running.prefix, mode="observe")
+        await gate.check(look(name))
+        asyncio.get_running_loop().call_later(5.2, answering.set)
+        await gate.close()
+    assert gate.dropped == 0
+    assert await asyncio.to_thread(running.topics.values, "decisions", 1, conversation=name)
 
 
 def test_what_is_posted_arrives_in_order_by_the_time_the_gate_is_closed(running, name):

@@ -42,7 +42,7 @@ MAX_WAITING = 20_000
 _OVERHEAD = 1000  # bytes that a record takes in the queue, besides its own
 _OVERDUE_SECONDS = 1.0  # without a reply, after which it looks for a cause
 _RESTART_SECONDS = 10.0  # a worker that replied this recently may only be restarting
-_SHUTDOWN_SECONDS = 5.0
+_SHUTDOWN_SECONDS = 10.0  # to connect, if that is still to do, and to send what is left
 _FLOODING = "this conversation sends calls faster than its worker decides them"
 _CLOSED = "the gate was closed"
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class RequestReplyClient:
         self._breaker = CircuitBreaker()
         self._flow = FlowControl[_Outgoing]()
         self._unsent: WeakKeyDictionary[Request, None] = WeakKeyDictionary()
-        self._last_error: str | None = f"no broker has answered at {brokers.addresses} yet"
+        self._last_error: str | None = f"it is still connecting to Kafka at {brokers.addresses}"
         self._background = LoopThread("normstream-kafka")
         self._session = ClientSession(brokers, topics, self._name, self._on_reply)
         self._connection_wanted = asyncio.Event()
@@ -156,7 +156,7 @@ class RequestReplyClient:
         with self._lock:
             self._closed = True
         with suppress(TimeoutError):
-            self._background.submit(self._finish()).result(3 * _SHUTDOWN_SECONDS)
+            self._background.submit(self._finish()).result(1.5 * _SHUTDOWN_SECONDS)
         self._fail(list(self._requests), _CLOSED)
         self._background.stop()
 
@@ -286,11 +286,12 @@ class RequestReplyClient:
 
     async def _finish(self) -> None:
         self._watching.cancel()
+        deadline = monotonic() + _SHUTDOWN_SECONDS
         if self._queue:
             with suppress(Unavailable, TimeoutError):
                 await asyncio.wait_for(self.partitions(), _SHUTDOWN_SECONDS)
             self._send_queued()
         unsent = [outgoing.headers for outgoing in self._queue]
-        unsent += await self._session.producer.close(_SHUTDOWN_SECONDS)
+        unsent += await self._session.producer.close(deadline - monotonic())
         self.lost = sum("caller" not in dict(headers) for headers in unsent)
         await self._session.close()

@@ -173,9 +173,8 @@ class BatchProducer:
             "error_cb": self._note_connection_error,
         }
         with self._brokers.failing_clearly():
-            client = Producer(config)
-        if first_topic is not None:
-            await on_thread(partial(_request_producer_id, client, first_topic))
+            # The thread owns the client until it returns, so a cancelled start leaves none running.
+            client = await on_thread(partial(_new_client, config, first_topic))
         with self._lock:
             self._client = client
             for buffer in self._buffers.values():
@@ -265,11 +264,14 @@ class BatchProducer:
         self.last_error = error
 
 
-def _request_producer_id(client: Any, topic: str) -> None:
+def _new_client(config: dict[str, Any], first_topic: str | None) -> Any:
     """librdkafka asks for a producer id when metadata arrives, and otherwise only every 500 ms.
 
     The first answer closes the bootstrap connection, so only the next one finds a broker to ask.
     """
-    with suppress(KafkaException):
-        for _ in range(2):
-            client.list_topics(topic, timeout=_METADATA_SECONDS)
+    client = Producer(config)
+    if first_topic is not None:
+        with suppress(KafkaException):
+            for _ in range(2):
+                client.list_topics(first_topic, timeout=_METADATA_SECONDS)
+    return client
