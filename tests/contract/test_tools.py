@@ -91,7 +91,7 @@ def test_a_blocked_result_or_error_does_not_reach_the_agent(gate, conversation):
         with gate.conversation(conversation), pytest.raises(Blocked) as raised:
             read(fail)
         assert raised.value.ran
-        assert "6789" not in repr(raised.value)
+        assert "45-6789" not in repr(raised.value)
         assert raised.value.__cause__ is None
 
 

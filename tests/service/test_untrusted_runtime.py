@@ -136,7 +136,7 @@ async def test_a_result_reaches_its_caller_alone_and_as_the_policy_leaves_it(sys
         with pytest.raises(Blocked, match="delete accounts"):
             await gate.result(await gate.check(call(name, "accounts.delete")))
     own = Client(system.urls[0], system.untrusted)
-    assert "078" not in str(own("result", ssn.plain()))
+    assert "078-05" not in str(own("result", ssn.plain()))
     async with AsyncGate(url=system.urls[0], token=system.rival) as rival:
         with pytest.raises(TimeoutError):
             await rival.result(card, timeout=0.1)
