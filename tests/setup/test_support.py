@@ -5,7 +5,15 @@ import pytest
 
 from scripts import tools
 from tests.support import offline
-from tests.support.processes import Process
+from tests.support.processes import Process, free_port
+
+
+def test_two_workers_never_draw_the_same_port(monkeypatch):
+    monkeypatch.setattr("tests.support.processes._handed_out", set())
+    monkeypatch.setenv("PYTEST_XDIST_WORKER_COUNT", "2")
+    for worker in (0, 1):
+        monkeypatch.setenv("PYTEST_XDIST_WORKER", f"gw{worker}")
+        assert {free_port() % 2 for _ in range(30)} == {worker}
 
 
 def test_a_developers_accounts_do_not_reach_tests():

@@ -27,8 +27,11 @@ def port_is_free(port):
 
 def free_port():
     """A loopback port below the ephemeral range, so no client takes it while its server is down."""
+    # A server binds its port seconds later, so each pytest worker draws from ports of its own.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     while True:
-        port = random.SystemRandom().randrange(12_000, 32_000)
+        port = random.SystemRandom().randrange(12_000 + worker, 32_000, workers)
         if port not in _handed_out and port_is_free(port):
             _handed_out.add(port)
             return port
