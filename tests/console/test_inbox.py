@@ -107,7 +107,7 @@ def test_search_sort_and_answering_several(site, visit):
 
     dialog.get_by_role("button", name="Close").click()
     page.get_by_role("link", name="Decisions").click()
-    page.get_by_label("Conversation").fill(site.conversation)
+    page.get_by_label("Conversation", exact=True).fill(site.conversation)
     for typed, count in (('"torn box"', 2), ("horse", 0), ("why=late", 1)):
         page.get_by_label("Search").fill(typed)
         expect(rows_of(page, "Decisions")).to_have_count(count)
