@@ -9,6 +9,7 @@ import pytest
 
 from normstream import AlreadyReleased, AsyncGate, Blocked, Decisions
 from tests.support.consuming import take
+from tests.support.leaks import without_ids
 
 
 async def logged(deployment, conversation, count):
@@ -91,7 +92,7 @@ def test_a_blocked_result_or_error_does_not_reach_the_agent(gate, conversation):
         with gate.conversation(conversation), pytest.raises(Blocked) as raised:
             read(fail)
         assert raised.value.ran
-        assert "45-6789" not in repr(raised.value)
+        assert "6789" not in without_ids(repr(raised.value))
         assert raised.value.__cause__ is None
 
 

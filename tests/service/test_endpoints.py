@@ -10,6 +10,7 @@ import urllib3
 from normstream.service.openapi import describe_service
 from normstream.streams.embedded import group_commit
 from tests.service.serving import POLICY, call, connect, head, new_name, pay, reference
+from tests.support.leaks import without_ids
 from tests.support.service import Client, new_token, service_on_thread
 from tests.support.shared import ROOT
 from tests.support.topics import eventually
@@ -93,7 +94,7 @@ def test_a_result_is_masked_only_for_a_client_that_says_it_will_apply_that(post)
         post("admit", event := call())
         told = post("report", {"call": event, "result": "is 123-45-6789", "maskable": maskable})
         assert (told["verdict"] == "allow", "masked" in told) == (maskable, maskable)
-        assert "45-6789" not in json.dumps(told)
+        assert "6789" not in without_ids(json.dumps(told))
 
 
 def test_the_reasons_that_a_client_passes_on_are_redacted(post):

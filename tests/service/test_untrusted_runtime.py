@@ -14,6 +14,7 @@ from normstream.streams.identity.jwt_settings import JwtSettings
 from tests.contract.test_consumers import running
 from tests.support.cluster import KEY, Workers
 from tests.support.identity_provider import AUDIENCE, IdentityProvider
+from tests.support.leaks import without_ids
 from tests.support.policy_files import run
 from tests.support.service import Client, ServiceProcess, service_on_thread
 from tests.support.shared import ROOT
@@ -136,7 +137,7 @@ async def test_a_result_reaches_its_caller_alone_and_as_the_policy_leaves_it(sys
         with pytest.raises(Blocked, match="delete accounts"):
             await gate.result(await gate.check(call(name, "accounts.delete")))
     own = Client(system.urls[0], system.untrusted)
-    assert "078-05" not in str(own("result", ssn.plain()))
+    assert "078" not in without_ids(str(own("result", ssn.plain())))
     async with AsyncGate(url=system.urls[0], token=system.rival) as rival:
         with pytest.raises(TimeoutError):
             await rival.result(card, timeout=0.1)

@@ -10,6 +10,7 @@ from normstream.schemas.event import Event
 from normstream.schemas.json_values import encode
 from normstream.schemas.policy import Policy
 from normstream.testing import Scenario
+from tests.support.leaks import without_ids
 from tests.support.misreports import CASES, CLAIM_NOTHING
 from tests.support.round_trip import round_trip_after
 
@@ -216,7 +217,7 @@ def test_the_judge_gets_no_part_of_a_card_number_where_a_source_was_cut():
         page = s.result(s.call("bot", "search", {"q": "." * 1976 + card}), "." * 482 + card)
         s.message("bot", "Mornings suit a gallery visit.", cites=[page.event])
     (material,) = asked
-    assert "4111 " not in str(material)
+    assert "4111" not in without_ids(str(material))
 
 
 def test_without_the_extra_the_policy_does_not_load(monkeypatch):

@@ -15,6 +15,7 @@ from mcp import Client, StdioServerParameters
 from mcp.types import CreateMessageResult, ElicitResult, TextContent
 
 from normstream import Gate, Operator
+from tests.support.leaks import without_ids
 from tests.support.processes import NORMSTREAM, Process, free_port, port_is_free
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -179,7 +180,7 @@ async def test_a_blocked_result_is_withheld(shop):
     result = await shop.client.call_tool("read_record", {"text": "SSN 536_22_8726"})
     assert result.is_error
     assert "withheld" in result.content[0].text
-    assert "_8726" not in result.model_dump_json()
+    assert "8726" not in without_ids(result.model_dump_json())
 
 
 async def test_the_rest_of_the_protocol_passes(shop):
