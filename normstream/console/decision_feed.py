@@ -101,14 +101,17 @@ class DecisionFeed:
         async with self._searching, _decisions_of(self._target) as feed:
             bounds = await feed.bounds()
             first, floor = bounds.get(shard, (0, 0))
-            while floor > first and not self.recent.request(approval):
+            # The search goes backwards, so it meets the answer before the request.
+            while floor > first and not any(row.head.verdict == "pending" for row in rows):
                 if monotonic() > deadline:
+                    if rows:
+                        break
                     raise NormstreamError("this request is too old; the archive has it")
                 start = max(floor - self._history, first)
                 await feed.seek({s: end for s, (_, end) in bounds.items()} | {shard: start})
                 for row in await _search(feed, named, {shard: floor}):
                     self.recent.add_to_request(row)
-                floor = start
+                floor, rows = start, self.recent.request(approval)
         return self.recent.request(approval)
 
     async def _follow(self, feed: Feed) -> None:

@@ -163,6 +163,18 @@ def test_the_archives_lag_is_what_came_after_its_commit(site):
     assert 0 < site.console.get("state")["now"] - run(measure_lag(target)).archive.oldest < 300
 
 
+def test_a_request_is_found_whole_when_its_decisions_lie_in_different_windows(site):
+    held = site.call("refund", {"amount": 900})
+    site.operator.deny(held.approval, by="bo")
+    last = site.call("read", conversation=held.conversation)
+    site.caught_up(last)
+
+    async def look():
+        return await DecisionFeed(Target(**site.where), Recent(), 1).find_request(held.approval)
+
+    assert [row.head.verdict for row in run(look())] == ["pending", "block"]
+
+
 def test_a_conversation_from_before_the_console_started_is_found_in_the_log(site):
     held = site.call("refund", {"amount": 900}, conversation="long-ago")
     site.operator.deny(held.approval, by="bo")
